@@ -54,6 +54,26 @@ def test_equal_clusters_give_the_t_test_of_their_means():
     assert_allclose(clustered.regions, es.effect(es.fit("y ~ arm", means), "arm").regions)
 
 
+@pytest.mark.parametrize(
+    ("formula", "family", "at"),
+    [
+        ("y ~ arm", "binomial", {}),
+        ("y ~ arm", "categorical", {"y": 1}),
+        ("y ~ arm", "ordinal", {"y": 1}),
+        ("y = Ber(1/2) | ScOdds(1 + arm)", None, {}),
+    ],
+)
+def test_every_model_with_few_clusters_has_the_t_test_of_their_means(formula, family, at):
+    """At a risk of 1/2 in each arm, every row has the same squared score, and the log odds move 4 times as far."""
+    events = np.array([1, 2, 3, 4, 5, 5, 3, 3, 3, 1])
+    site = np.repeat(np.arange(10), 6)
+    data = {"site": site, "arm": 1 * (site < 5), "y": 1 * (np.arange(60) % 6 < events[site])}
+    model = es.fit(formula, data, cluster="site", **({"family": family} if family else {}))
+    means = es.effect(es.fit("y ~ arm", {"y": events / 6, "arm": 1 * (np.arange(10) < 5)}), "arm")
+    answer = es.effect(model, "arm", at=at, contrast="odds_ratio")
+    assert_allclose(np.log(answer.regions), 4 * np.array(means.regions), rtol=1e-4)
+
+
 def test_few_treated_clusters_have_few_degrees_of_freedom_and_draws_to_match():
     answer = es.effect(es.fit("y ~ arm + x", groups(30, 3), cluster="site"))
     between, within = multiple(answer)
@@ -100,3 +120,55 @@ def test_a_size_that_noise_explains_reaches_zero(norm):
     for answer in answers:
         assert column(answer, "conf_low") == 0 < answer.draws.min()
         assert column(answer.test(answer.draws.min() / 2), "p_value") > 0.05
+
+
+def near_zero(baseline=0.25):
+    t, noise = np.arange(60) % 2, np.random.default_rng(0).normal(size=60)
+    return es.fit("y ~ t", {"t": t, "y": baseline + 0.8 * t + noise - np.array([noise[::2], noise[1::2]]).mean(1)[t]})
+
+
+@pytest.mark.parametrize("baseline", [0.25, 0.45])
+def test_a_ratio_to_a_mean_near_zero_has_fiellers_interval(baseline):
+    model = near_zero(baseline)
+    margin = (stats.t.ppf(0.975, 58) * column(es.expectation(model, at={"t": 0}), "std_error")[0]) ** 2
+    a, b = baseline + 0.8, baseline
+    ends = np.sort(np.roots([b * b - margin, -2 * a * b, a * a - margin]))
+    expected = ends if b * b > margin else np.array([ends[1], np.inf])
+    answer = es.effect(model, "t", contrast="ratio", draws=50_000)
+    assert_allclose(1 / np.ravel(answer.regions), 1 / expected, atol=0.004)
+    assert_allclose(
+        np.ravel(es.effect(model, "t", contrast="ratio", between=(1, 0), draws=50_000).regions),
+        1 / expected[::-1],
+        atol=0.004,
+    )
+    assert ("end of its scale" in answer.explain()) == (baseline == 0.25)
+
+
+@pytest.mark.parametrize("keywords", [{"interval": "hdr"}, {"interval": "bootstrap"}, {"contrast": "percent"}])
+def test_each_kind_of_interval_is_left_open_where_the_baseline_may_be_zero(keywords):
+    ((low, high),) = es.effect(near_zero(), "t", **{"contrast": "ratio"} | keywords).regions[0]
+    assert 1 < low < 100 and high == np.inf
+
+
+def test_infinite_draws_have_no_mean_and_a_negative_estimate_no_ratio():
+    with pytest.raises(es.EstimandError, match="too long a tail"):
+        es.effect(near_zero(), "t", contrast="ratio", point="mean")
+    for baseline, between in ((-0.1, (0, 1)), (-0.1, (1, 0))):
+        with pytest.raises(es.EstimandError, match="averages above zero"):
+            es.effect(near_zero(baseline), "t", contrast="ratio", between=between)
+
+
+def test_an_interval_reaches_further_on_the_side_that_its_draws_left():
+    """A logistic slope levels off, so noise lowers it, and the draws' upper quantile is too often below the truth."""
+    rng = np.random.default_rng(0)
+    x, z, w = columns = rng.normal(size=(3, 60))
+    data = {"x": x, "z": z, "w": w, "y": rng.random(60) < stats.logistic.cdf(1.5 * x)}
+    model = es.fit("y ~ x + z + w", data, family="binomial")
+    answer = es.effect(model, "x", draws=50_000)
+    normal = stats.qmc.MultivariateNormalQMC(np.zeros(4), rng=rng).random(2**17)
+    theta = model.parameters.estimate + normal @ model.parameters.root.T
+    draws = theta[:, 1] * stats.logistic.pdf(theta[:, :1] + theta[:, 1:] @ columns).mean(axis=1)
+    drift = stats.norm.ppf(np.mean(draws < column(answer, "estimate")))
+    assert 0.1 < drift < 0.4
+    assert_allclose(answer.regions[0][0], np.quantile(draws, stats.norm.cdf([-1.96, 1.96 + drift])), atol=0.001)
+    assert_allclose(answer.regions[0][0], np.quantile(answer.draws, [0.025, 0.975]), atol=1e-4)

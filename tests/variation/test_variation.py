@@ -215,3 +215,21 @@ def test_each_of_several_outcomes_varies_as_it_would_alone():
     together = es.variation(es.fit("cbind(amount, cost) ~ x + z", DATA), "x", point="estimate", draws=100)
     alone = [es.variation(es.fit(f"{y} ~ x + z", DATA), "x", point="estimate", draws=100) for y in ("amount", "cost")]
     assert_allclose(column(together), np.concatenate(list(map(column, alone))))
+
+
+def test_the_draws_allow_for_the_projections_weights_being_estimated():
+    rng = np.random.default_rng(0)
+    t, x = np.arange(2000) % 2, rng.uniform(-1.5, 1.5, 2000)
+    columns = np.column_stack([np.ones(2000), t, x, t * x])
+    y = rng.poisson(np.exp(columns @ [0.8, 0.4, 0.5, 0.3]))
+    model = es.fit("y ~ t * x", {"t": t, "x": x, "y": y}, family="poisson")
+
+    def share(beta):
+        mean = np.exp(columns @ beta)
+        reduced = np.linalg.lstsq(columns[:, :2] * mean[:, None], columns @ beta * mean)[0]
+        variance = np.var(mean - np.exp(columns[:, :2] @ reduced))
+        return variance / (variance + mean.mean())
+
+    beta, root = model.parameters.estimate, model.parameters.root
+    error = np.linalg.norm([(share(beta + step / 100) - share(beta - step / 100)) * 50 for step in root.T])
+    assert column(es.variation(model, "x"), "std_error") == pytest.approx(error, rel=0.01)

@@ -2,8 +2,10 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from scipy import sparse
 
 from estimand.answers.quantity import CONTRASTS, Contrast, Quantity
@@ -20,7 +22,12 @@ MOST_PAIRS = 20_000
 
 
 def combination(estimates: Estimates, weights: sparse.csr_array, contrast: Contrast) -> Estimates:
-    return estimates.apply(contrast.to_scale).linear(weights).apply(contrast.from_scale)
+    scaled = estimates.apply(contrast.to_scale)
+    if contrast.domain:  # to leave such draws out, or to answer only without them, would bias a ratio's interval
+        beyond = [estimates.draws <= contrast.domain[0], estimates.draws >= contrast.domain[1]]
+        scaled = replace(scaled, draws=np.select(beyond, [-np.inf, np.inf], scaled.draws))
+    with np.errstate(invalid="ignore"):
+        return scaled.linear(weights).apply(contrast.from_scale)
 
 
 def contrasts(

@@ -22,6 +22,8 @@ class Contrast:
     null: float
     label: str
     """For the `contrast` column, from the value compared and its baseline."""
+    domain: tuple[float, float] | None = None
+    """What an average must lie between. A draw beyond that is at the end of the scale."""
 
 
 def _positive_log(x: Smooth) -> Smooth:
@@ -37,9 +39,9 @@ CONTRASTS = {
     contrast.name: contrast
     for contrast in (
         DIFFERENCE,
-        Contrast("ratio", _positive_log, np.exp, 1.0, "{} / {}"),
-        Contrast("odds_ratio", special.logit, np.exp, 1.0, "odds({}) / odds({})"),
-        Contrast("percent", _positive_log, _percent, 0.0, "{} vs {} (%)"),
+        Contrast("ratio", _positive_log, np.exp, 1.0, "{} / {}", (0, np.inf)),
+        Contrast("odds_ratio", special.logit, np.exp, 1.0, "odds({}) / odds({})", (0, 1)),
+        Contrast("percent", _positive_log, _percent, 0.0, "{} vs {} (%)", (0, np.inf)),
     )
 }
 

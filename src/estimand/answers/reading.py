@@ -16,13 +16,13 @@ from estimand.uncertainty.correction import LEAST_DRAWN_DF, Residual
 from estimand.uncertainty.estimates import Estimates
 from estimand.uncertainty.multiplicity import MaxT, holm
 from estimand.uncertainty.posterior import Mixing
-from estimand.uncertainty.spread import Spread
+from estimand.uncertainty.spread import Spread, unbounded
 
 INTERVALS = ("equal_tailed", "hdr", "delta", "bootstrap")
 DRAWS = 4096
 LEAST_EFFECTIVE_DRAWS = 100
-MOST_DRIFT = 0.4
-"""How far the draws' median may lie from the estimate, in standard errors: a 95% interval then covers 93%."""
+LEAST_DRIFT, MOST_DRIFT = 0.1, 0.4
+"""From the estimate to its draws' median, in standard errors. Past the first, one end moves; past the second, both."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Reading:
     p_value: float = np.nan
     mark: str | None = None
     spread: Spread | None = None
-    recentred: bool = False
+    drifted: bool = False
     mc_error: float = np.nan
     """For a posterior, the simulation error of its mean."""
 
@@ -124,8 +124,8 @@ def _check_mixing(readings: list[Reading], mixing: Mixing) -> list[Reading]:
 
 
 def _standard_deviation(draws: Array) -> float:
-    valid = draws[np.isfinite(draws)]
-    with np.errstate(over="ignore"):
+    valid = draws[~np.isnan(draws)]
+    with np.errstate(over="ignore", invalid="ignore"):  # an infinite draw leaves none
         return float(np.std(valid, ddof=1)) if len(valid) > 1 else np.nan
 
 
@@ -165,14 +165,15 @@ def _point(
         return Reading(float(spread.quantile(0.5)), error, spread=spread)
     if inference.point == "mean":
         distances = np.abs(spread.values - spread.quantile(0.5))
-        if distances.max() > 0.1 * distances.sum() and not spread.discrete:
+        if spread.has_infinite_draws or (distances.max() > 0.1 * distances.sum() and not spread.discrete):
             return Reading(mark="the draws have too long a tail to have a mean. Use point='median'")
         return Reading(float(spread.values.mean()), error, spread=spread)
     if quantity.reach and len(draws):
         spread = spread.reflected(value, quantity.reach, 1 if quantity.is_probability else np.inf)
-    elif spread.pivoted and abs(spread.score(value)) > MOST_DRIFT:
-        centred = spread.centred(value, keep_sign=quantity.kind == "average")
-        return Reading(float(value), error, spread=centred, recentred=True)
+    elif spread.pivoted and (drift := abs(spread.score(value))) > LEAST_DRIFT:
+        # A bend biases the estimate once, and its draws twice.
+        moved = spread.centred(value, quantity.kind == "average") if drift > MOST_DRIFT else spread.leaning(value)
+        return Reading(float(value), error, spread=moved, drifted=True)
     return Reading(float(value), error, spread=spread)
 
 
@@ -193,7 +194,8 @@ def _interval(reading: Reading, quantity: Quantity, alpha: float, inference: Inf
     if inference.point == "estimate" and not is_size and not low <= reading.estimate <= high and low < high:
         mark = "no interval: the draws do not surround the estimate. Use point='median' or interval='delta'"
         return Reading(reading.estimate, mark=mark)
-    return replace(reading, region=() if inference.adjust == "holm" else tuple(region), p_value=p_value)
+    ends = tuple((a, b) for a, b in unbounded(np.array(region)).tolist())
+    return replace(reading, region=() if inference.adjust == "holm" else ends, p_value=p_value)
 
 
 def draws_of(estimates: Estimates, readings: Sequence[Reading], inference: Inference) -> Array:
@@ -208,10 +210,8 @@ def draws_of(estimates: Estimates, readings: Sequence[Reading], inference: Infer
     for column, reading in zip(draws.T, readings, strict=True):
         if reading.spread is None:
             column[:] = np.nan
-        elif reading.recentred:
-            column[np.argsort(column)[: len(reading.spread.values)]] = reading.spread.values
-        if reading.spread and reading.spread.pivoted and has_own_laws:
+        elif reading.drifted or (reading.spread.pivoted and has_own_laws):
             values = reading.spread.values
             own = reading.spread.quantile((np.arange(len(values)) + 0.5) / len(values))
-            column[np.argsort(column)[: len(values)]] = np.clip(own, values[0], values[-1])
+            column[np.argsort(column)[: len(values)]] = unbounded(np.clip(own, values[0], values[-1]))
     return draws

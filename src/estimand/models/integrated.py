@@ -51,6 +51,9 @@ class Integrated:
         with np.errstate(all="ignore"):
             return float(sum(block.repeats @ _Rule(block, theta).values for block in self._blocks))
 
+    def values(self, points: Array) -> Array:
+        return np.array([self.value(theta) for theta in points])
+
     def scores(self, theta: Array) -> Array:
         """(parameters, groups): the gradient of each group's log-likelihood, counted once."""
         with np.errstate(all="ignore"):

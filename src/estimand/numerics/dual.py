@@ -108,21 +108,23 @@ def _split(x: Smooth, tag: int) -> tuple[Smooth, Smooth]:
     return (x.value, x.tangent) if _tag(x) == tag else (x, 0.0)
 
 
-def _is_one(x: Smooth) -> bool:
-    return type(x) is float and x == 1.0
-
-
 def _chain(function: Function, partials: Sequence[Partial], inputs: Sequence[Smooth]) -> Dual:
-    tag = max(map(_tag, inputs))
-    values = [_split(x, tag)[0] for x in inputs]
+    # With few rows, a fit spends most of its time here, so the helpers above are written out.
+    tag = 0
+    for x in inputs:
+        if type(x) is Dual and x.tag > tag:
+            tag = x.tag
+    values = [x.value if type(x) is Dual and x.tag == tag else x for x in inputs]
     result = function(*values)
     total: Smooth = 0.0
     for k, x in enumerate(inputs):
-        if _tag(x) == tag:
-            partial = partials[k] if k < len(partials) else None
-            rate = partial(result, *values) if partial else _difference(function, values, k)
-            term = rate if _is_one(x.tangent) else x.tangent if _is_one(rate) else rate * x.tangent
-            total = term if is_zero(total) else total + term
+        if x is values[k]:
+            continue
+        partial = partials[k] if k < len(partials) else None
+        term = partial(result, *values) if partial else _difference(function, values, k)
+        if not (type(x.tangent) is float and x.tangent == 1.0):
+            term = x.tangent if type(term) is float and term == 1.0 else term * x.tangent
+        total = term if type(total) is float and total == 0.0 else total + term
     return Dual(result, total, tag)
 
 

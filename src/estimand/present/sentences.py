@@ -110,11 +110,16 @@ def notes(answer: Answer) -> list[str]:
     inference, found = answer.inference, [*answer.context.notes, _method(answer)]
     if inference.point != "estimate":
         found.append(f"Estimates are the {inference.point} of the draws.")
-    if recentred := sum(reading.recentred for reading in answer.readings):
-        found.append(f"In {count(recentred, 'row')}, the draws lay to one side of the estimate and are centred on it.")
+    if drifted := sum(reading.drifted for reading in answer.readings):
+        found.append(f"In {count(drifted, 'row')}, the draws lay to one side of the estimate, which is allowed for.")
     invalid = max(np.isnan(source.draws).sum(axis=0).max(initial=0) for source in answer.sources)
     if invalid and not any(reading.mark for reading in answer.readings):
         found.append(f"Up to {count(invalid, 'draw')} left the valid range: too few to move the interval.")
+    if inference.alternative == "two_sided" and any(map(_is_open_ended, answer.quantities, answer.readings)):
+        found.append(
+            "Where an interval reaches the end of its scale, an average may lie outside the range in which a ratio "
+            "has a meaning. The difference has no such limit."
+        )
     family = f" with the same {listing(inference.adjust_within)}" if inference.adjust_within else ""
     if inference.adjust == "max_t":
         found.append(f"Intervals and p-values hold for all rows{family} at once (max-t).")
@@ -132,6 +137,11 @@ def notes(answer: Answer) -> list[str]:
         ranges = (f"{margin.low:.4g} to {margin.high:.4g}" for margin in dict.fromkeys(answer.margins))
         found.append(f"Values from {listing(ranges)} count as negligible.")
     return found
+
+
+def _is_open_ended(quantity: Quantity, reading: Reading) -> bool:
+    least = 0 if quantity.is_ratio else -100 if quantity.kind == "percent" else -np.inf
+    return reading.conf_low == least or reading.conf_high == np.inf
 
 
 def _method(answer: Answer) -> str:

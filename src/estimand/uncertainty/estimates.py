@@ -108,7 +108,7 @@ class Estimates:
         unidentified = self.parameters.unidentified
         if not unidentified:
             return [[] for _ in self.value]
-        spread = np.nan_to_num(self.draws).std(axis=0) if len(self.draws) else 0.0
+        spread = np.nan_to_num(self.draws, posinf=0, neginf=0).std(axis=0) if len(self.draws) else 0.0
         errors = np.where(np.isnan(self.standard_error), spread, self.standard_error)
         allowed = np.tile([free.tolerance for free in unidentified], 2)[:, None]
         tolerance = allowed * errors + 1e-10 * np.abs(self.value)

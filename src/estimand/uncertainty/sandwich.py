@@ -1,7 +1,7 @@
 """Robust and clustered covariance, as each independent unit's influence on the estimate."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -97,26 +97,33 @@ def _cluster_factor(kind: str, count: int, total: float, coefficients: int) -> f
     return {"HC0": factor, "HC1": factor * (total - 1) / (total - coefficients)}.get(kind, 1.0)
 
 
-def few_clusters(pieces: Pieces[tuple[Scores, Sample]], sample: Sample, kind: str, root: Array) -> FewClusters | None:
-    """For the sandwich with this root, where it needs one. HC2 and HC3 have their own allowance for leverage."""
+def for_few_clusters(
+    robust: Approximation, pieces: Pieces[tuple[Scores, Sample]], sample: Sample, kind: str
+) -> Approximation:
+    """With a correction, where the sandwich needs one. HC2 and HC3 have their own allowance for leverage."""
     total, count = sample.count, len(sample.cluster_names)
-    if not 0 < count <= FEW_CLUSTERS or count * len(root) ** 2 > MOST_ENTRIES or kind in _LEVERAGE_POWER:
-        return None
+    if not 0 < count <= FEW_CLUSTERS or count * len(robust.root) ** 2 > MOST_ENTRIES or kind in _LEVERAGE_POWER:
+        return robust
     units_of = sample.cluster_codes()
 
     def information(piece: tuple[Scores, Sample]) -> tuple[Array, Array, Array, int]:
         (scores, rows), units = piece, units_of(piece[1])
-        hat, size = _hat(scores) * np.sqrt(rows.repeats), scores.coefficients
+        # Without leverages, a row's information is its score's outer product.
+        hat, size = (scores.values if scores.hat is None else scores.hat) * np.sqrt(rows.repeats), scores.coefficients
         # Every row says as much about an extra parameter as any other.
         shares = np.multiply.outer(np.bincount(units, rows.repeats, count) / total, np.eye(len(scores.values)))
         for unit in np.unique(units):
             own = hat[:, units == unit]
             shares[unit, :size, :size] = own @ own.T
-        totals = group_sums(hat * np.sqrt(rows.repeats), units, count).T
-        return shares, np.pad(totals, ((0, 0), (0, len(scores.values) - size))), scores.root, size
+        totals = group_sums(_hat(scores) * rows.repeats, units, count).T
+        return shares, np.pad(totals, ((0, 0), (0, len(scores.values) - len(_hat(scores))))), scores.root, size
 
-    shares, totals, model_root, size = pieces.total(information, lambda a, b: (a[0] + b[0], a[1] + b[1], *a[2:]))
-    return FewClusters(shares, totals, _cluster_factor(kind, count, total, size), model_root, root)
+    shares, totals, root, size = pieces.total(information, lambda a, b: (a[0] + b[0], a[1] + b[1], *a[2:]))
+    values, vectors = np.linalg.eigh(shares.sum(axis=0))
+    whiten, undo = ((vectors * np.maximum(values, 1e-12) ** power) @ vectors.T for power in (-0.5, 0.5))
+    factor = _cluster_factor(kind, count, total, size)
+    few = FewClusters(whiten @ shares @ whiten, totals @ whiten, factor, root @ undo, robust.root)
+    return replace(robust, root=few.root, correction=few)
 
 
 def robust_parameters(

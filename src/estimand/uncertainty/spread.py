@@ -13,6 +13,8 @@ from estimand.uncertainty.estimates import Estimates
 
 MOST_INVALID = 0.002
 """The share of draws that may be out of range. Wherever they fell, a 95% interval would hardly move."""
+FAR = 1e150
+"""Stands in for an infinite draw, so that it can be interpolated and squared."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class Spread:
 
     @classmethod
     def _from_draws(cls, draws: Array, pivot: Array | None, valid: Array, df: float) -> Spread:
-        values = np.sort(np.clip(draws, -1e300, 1e300))
+        values = np.sort(np.clip(draws, -FAR, FAR))
         if pivot is not None:
             pivot = pivot[valid]
             if np.mean((pivot > 0) == (draws > values[len(values) // 2])) > 0.8:
@@ -60,6 +62,10 @@ class Spread:
         shares = (np.arange(len(values)) + 0.5) / len(values)
         discrete = bool((values == np.round(values)).all())
         return cls(special.ndtri(shares), values, discrete=discrete)
+
+    @property
+    def has_infinite_draws(self) -> bool:
+        return bool(max(-self.values[0], self.values[-1]) >= FAR)
 
     def score(self, value: Smooth) -> Array:
         return _extended(value, self.values, self.scores)
@@ -70,6 +76,12 @@ class Spread:
         if keep_sign and self.values[0] > 0:
             return replace(self, values=np.exp(_extended(scores, self.scores, np.log(self.values))))
         return replace(self, values=_extended(scores, self.scores, self.values))
+
+    def leaning(self, value: float) -> Spread:
+        """Stretched on the side where `value` lies, until a 95% interval ends there as if it were centred on it."""
+        drift = float(self.score(value))
+        stretch = 1 + abs(drift) / t_quantile(self.df, 0.975)
+        return replace(self, scores=np.where(self.scores * drift > 0, self.scores / stretch, self.scores))
 
     def lowered(self, floor: Array) -> Spread:
         """With each quantile below the median no higher than that of these other draws."""
@@ -117,7 +129,9 @@ class Spread:
 
     def highest_density(self, alpha: float) -> list[tuple[float, float]]:
         """The smallest set that holds 1 − alpha of the probability: several intervals if need be."""
-        if islands := self._islands(alpha):
+        if unbounded(self.quantile(1 - alpha)) == np.inf:
+            return [(float(self.quantile(alpha)), FAR)]
+        if not self.has_infinite_draws and (islands := self._islands(alpha)):
             return islands
         below = alpha * np.linspace(0.0005, 0.9995, 201)
         low, high = self.quantile(below), self.quantile(below + 1 - alpha)
@@ -164,6 +178,11 @@ class Spread:
         if len(peaks) < 2 or self.discrete:
             return []
         return [(float(points[a]), float(points[b])) for a, b in peaks]
+
+
+def unbounded(values: Array) -> Array:
+    """Infinite, where an infinite draw had a part in them."""
+    return np.where(np.abs(values) > 1e-20 * FAR, np.copysign(np.inf, values), values)
 
 
 def t_quantile(df: Smooth, share: Smooth) -> Array:

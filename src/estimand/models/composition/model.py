@@ -26,10 +26,11 @@ from estimand.models.composition.solve import Solution, solve
 from estimand.models.composition.specification import Observed, Stated
 from estimand.models.density import Density
 from estimand.models.fitted import Fit, Maximized
-from estimand.models.likelihood import Likelihood, Summed
+from estimand.models.likelihood import Likelihood
 from estimand.models.response import Response
 from estimand.numerics.arrays import Array
 from estimand.numerics.linear import cross_product_root
+from estimand.numerics.pieces import Pieces
 from estimand.numerics.taylor import Predictor
 from estimand.protocols import Bound, Draws, Influence, Parameters, Unidentified
 from estimand.uncertainty import sandwich
@@ -224,15 +225,20 @@ class Undrawn(Approximation):
         return Draws(np.empty((0, len(self.estimate))))
 
 
-def _influence(solution: Solution) -> Influence:
-    stated, point, root, to_theta = solution.problem.stated, solution.summit.point, solution.root, solution.to_theta
+def _scores(solution: Solution) -> Pieces[tuple[sandwich.Scores, Sample]]:
+    point, root, to_theta = solution.summit.point, solution.root, solution.to_theta
 
     def scores(piece: tuple[Likelihood, Sample]) -> tuple[sandwich.Scores, Sample]:
         likelihood, rows = piece
         gradients = likelihood.by_row(point).gradients(likelihood.weights / rows.repeats, len(point))
         return sandwich.Scores(root.T @ gradients, to_theta @ root, root.shape[1]), rows
 
-    return sandwich.influence(solution.problem.pieces.map(scores), stated.sample, stated.study.sandwich or "HC1")
+    return solution.problem.pieces.map(scores)
+
+
+def _influence(solution: Solution) -> Influence:
+    stated = solution.problem.stated
+    return sandwich.influence(_scores(solution), stated.sample, stated.study.sandwich or "HC1")
 
 
 def _parameters(solution: Solution) -> Approximation:
@@ -254,13 +260,16 @@ def _parameters(solution: Solution) -> Approximation:
     is_normal = solution.summit.status == "maximum" and _misfit(solution, root) < MOST_MISFIT + 0.1 * root.shape[1]
     kind = Approximation if is_normal else Undrawn
     method = stated.study.describe_covariance(stated.sample)
-    return kind(theta, root, method, df, unidentified, correction=_correction(solution))
+    parameters = kind(theta, root, method, df, unidentified)
+    if stated.study.sandwich:
+        return sandwich.for_few_clusters(parameters, _scores(solution), stated.sample, stated.study.sandwich)
+    return replace(parameters, correction=_correction(solution))
 
 
 def _correction(solution: Solution) -> Residual | None:
     """A continuous law's spread is taken to be one of the parameters, and to rest on the uncensored rows."""
     stated = solution.problem.stated
-    if stated.study.sandwich or stated.random or stated.outcome.kind != "amount":
+    if stated.random or stated.outcome.kind != "amount":
         return None
 
     def uncensored(piece: tuple[Likelihood, Sample]) -> float:
@@ -278,8 +287,7 @@ def _misfit(solution: Solution, root: Array) -> float:
         steps[-1] = 0  # an SD's likelihood is skewed with few groups, which the delta method would not mend
     quadratic = np.square(np.linalg.lstsq(solution.root, steps)[0]).sum(axis=0)
     with np.errstate(all="ignore"):
-        points, surface = solution.summit.point + steps.T, solution.search.surface
-        values = surface.values(points) if isinstance(surface, Summed) else np.array([*map(surface.value, points)])
+        values = solution.search.surface.values(solution.summit.point + steps.T)
     valid = np.isfinite(values)  # an invalid law is caught by each question that meets it
     if not quadratic[valid].sum() > 0:
         return 0.0

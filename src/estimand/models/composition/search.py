@@ -25,6 +25,8 @@ class Surface(Protocol):
 
     def value(self, theta: Array) -> float: ...
 
+    def values(self, points: Array) -> Array: ...
+
 
 @dataclass(frozen=True)
 class Summit:

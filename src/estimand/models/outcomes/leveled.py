@@ -151,14 +151,18 @@ class Peak:
     def root(self) -> Array:
         return inverse_root(self.likelihood(self.point)[2])
 
-    def influence(self) -> Influence:
+    @property
+    def _scores(self) -> Held[tuple[sandwich.Scores, Sample]]:
         sample, size = self.specification.sample, len(self.point)
         if sample.repeats.sum() <= size:
             raise EstimandError("Robust covariance needs more rows than coefficients. Use fewer terms.")
         each = self.likelihood.weights / sample.repeats
         values = self.root.T @ self.likelihood.by_row(self.point, second=False).gradients(each, size)
-        scores = sandwich.Scores(values, self.specification.to_theta(self.basis, self.point)[1] @ self.root, size)
-        return sandwich.influence(Held((scores, sample)), sample, self.specification.study.sandwich or "HC1")
+        root = self.specification.to_theta(self.basis, self.point)[1] @ self.root
+        return Held((sandwich.Scores(values, root, size), sample))
+
+    def influence(self) -> Influence:
+        return sandwich.influence(self._scores, self.specification.sample, self.specification.study.sandwich or "HC1")
 
     def parameters(self) -> Approximation:
         specification, study = self.specification, self.specification.study
@@ -167,8 +171,8 @@ class Peak:
         free = specification.unidentified(self.basis)
         if not study.sandwich:
             return Approximation(theta, jacobian @ self.root, method, np.inf, free)
-        influence = self.influence()
-        return sandwich.robust_parameters(theta, influence, method, free)
+        robust = sandwich.robust_parameters(theta, self.influence(), method, free)
+        return sandwich.for_few_clusters(robust, self._scores, specification.sample, study.sandwich)
 
 
 class MaximizedLevels(Maximized):

@@ -156,7 +156,7 @@ def _intervals(answer: Answer) -> list[str]:
         how = (
             f"{level} {shape} are from {draws} draws of the parameters from their estimated sampling distribution "
             f"(King et al., 2000), with {method}"
-        )
+        ) + ", corrected for the sample's size" * bool(source.correction)
     point = f"Estimates are the {inference.point} of the draws." * (inference.point != "estimate")
     return [*filter(None, [point]), f"The {how}.", "They are not adjusted for multiple comparisons."]
 

@@ -17,6 +17,7 @@ from estimand.engine.averages import Average, BoundBlock
 from estimand.engine.fold import fold
 from estimand.errors import EstimandError, listing
 from estimand.numerics.arrays import Array, Smooth, blocks
+from estimand.numerics.dual import derivatives, is_zero
 from estimand.numerics.linear import cross_product_root, stacked_triangle
 from estimand.numerics.parallel import BLOCK_ROWS
 from estimand.numerics.pieces import merge
@@ -38,11 +39,18 @@ class Projection:
     """(columns in question, columns): each one's nearest combination that the variables do not change."""
     rank: int
     """Of what is lost."""
+    drift: Array
+    """(θ, columns): how the reduced predictor moves with θ through the rows' weights, to first order."""
 
-    def __call__(self, predictor: Predictor, size: int) -> Predictor:
-        columns = _columns(predictor, size)
+    def __call__(self, predictor: Predictor, size: int, estimate: Array) -> Predictor:
+        columns, own = _columns(predictor, size), np.arange(len(estimate))[predictor.parameters]
+        drifting = np.flatnonzero(self.drift.any(axis=1))
+        used, drift = np.union1d(own, drifting), self.drift[drifting] @ columns
         columns[self.in_question] = self.coefficients @ columns
-        return Predictor(predictor.parameters, columns[:-1], columns[-1])
+        matrix = np.zeros((len(used), size))
+        matrix[np.searchsorted(used, own)] = columns[:-1]
+        matrix[np.searchsorted(used, drifting)] += drift
+        return Predictor(used, matrix, columns[-1] - estimate[drifting] @ drift)
 
 
 @dataclass(frozen=True)
@@ -86,7 +94,7 @@ class Adjusted:
         bound = self.model.bind(rows, setting)
         full = list(bound.predictors)
         moved = [k for k, projection in enumerate(self.projections) if projection.in_question.any()]
-        predictors = full + [self.projections[k](full[k], rows.size) for k in moved]
+        predictors = full + [self.projections[k](full[k], rows.size, self.parameters.estimate) for k in moved]
 
         def pair(*etas: Smooth) -> tuple[Law, Law]:
             reduced = dict(enumerate(etas[: len(full)])) | dict(zip(moved, etas[len(full) :], strict=True))
@@ -206,7 +214,7 @@ def _project(model: Model, average: Average, which: int, change: Array) -> Proje
     """
     in_question = np.asarray(change.any(axis=0))
     if not in_question.any():
-        return Projection(in_question, np.empty((0, 0)), 0)
+        return Projection(in_question, np.empty((0, 0)), 0, np.empty((0, 0)))
     # The offset has no coefficient to adjust, so it is in no combination.
     moving, sizes = np.flatnonzero(in_question[:-1]), np.linalg.norm(change, axis=0)
     hidden = linalg.null_space(change[:, moving] / sizes[moving], rcond=1e-11) if len(moving) else np.empty((0, 0))
@@ -221,8 +229,32 @@ def _project(model: Model, average: Average, which: int, change: Array) -> Proje
     triangle = fold(model, {0: average}, factor, 10, stacked_triangle)[0]
     others, targets = triangle @ kept, triangle[:, in_question]
     norms, target_norms = (np.linalg.norm(part, axis=0) + 1e-300 for part in (others, targets))
-    solution = np.linalg.lstsq(others / norms, targets, rcond=1e-10)[0] / norms[:, None]
+    inverse = np.linalg.pinv(others / norms, rtol=1e-10) / norms[:, None]
+    solution = inverse @ targets
     lost = ((targets - others @ solution) / target_norms)[:, : len(moving)]
-    return Projection(
-        in_question, (kept @ solution).T, int(np.linalg.matrix_rank(lost, tol=1e-9)) if len(moving) else 0
-    )
+    rank = int(np.linalg.matrix_rank(lost, tol=1e-9)) if len(moving) else 0
+    coefficients, root = (kept @ solution).T, kept @ inverse
+    pull = _pull(model, average, which, identity[in_question] - coefficients, in_question)
+    return Projection(in_question, coefficients, rank, pull @ root @ root.T)
+
+
+def _pull(model: Model, average: Average, which: int, residuals: Array, in_question: Array) -> Array:
+    """(θ, columns): the derivative of the projection's normal equations, through their weights alone.
+
+    Without it, the draws of a log-linear model's variation are a tenth too close together.
+    """
+    theta = model.parameters.estimate
+
+    def work(block: BoundBlock) -> list[Array]:
+        predictors, size = block.bound.predictors, len(block.weights)
+        rate, bends, _ = derivatives(block.function(which), [p(theta) for p in predictors], second=False)
+        columns = _columns(predictors[which], size)
+        gap = np.append(theta[predictors[which].parameters], 1)[in_question] @ residuals @ columns
+        found = np.zeros((len(theta), len(columns)))
+        for predictor, bend in zip(predictors, bends, strict=True):
+            if not is_zero(bend):
+                weights = np.nan_to_num(2 * block.weights * rate * bend * gap)
+                found[predictor.parameters] += (_columns(predictor, size)[:-1] * weights) @ columns.T
+        return [found]
+
+    return fold(model, {0: average}, work, 10)[0]
