@@ -34,7 +34,7 @@ class Design:
     """From the outcomes, their linear predictor and a generator to the columns that are recorded."""
     at: dict = field(default_factory=dict)
     """Picks one level, or one of several outcomes."""
-    intervals: tuple[str, ...] = ("equal_tailed", "hdr", "delta")
+    methods: tuple[str, ...] = ("draws", "bootstrap")
 
     def world(self, size):
         return World(self.law, self.coefficients, self.group_sd, self.layout(size))
@@ -141,22 +141,13 @@ DESIGNS = {
         layouts.normal_covariate,
         draw_rows=layouts.draw_normal_covariate,
     ),
-    "posterior": Design(
-        "Posterior: normal",
-        fit(method="bayes", prior="reference", draws=1000),
+    "reference": Design(
+        "Normal, reference prior",
+        fit(prior="reference"),
         laws.normal,
         AMOUNT,
         ("difference", "ratio", "probability", "null variation"),
-        intervals=("equal_tailed", "hdr"),
-    ),
-    "bootstrap": Design(
-        "Bootstrap: Poisson",
-        fit(family="poisson"),
-        laws.poisson,
-        RATE,
-        ("difference",),
-        (30,),
-        intervals=("bootstrap",),
+        methods=("posterior",),
     ),
     "rare": Design(
         "Rare events (3%)",
@@ -179,8 +170,19 @@ DESIGNS = {
         group_sd=0.15,
         **GROUPED,
     ),
+    "robust": Design("Robust covariance", fit(robust=True), laws.unequal_normal, AMOUNT, EFFECTS),
     "clustered": Design("Clustered normal", fit(cluster="group"), laws.normal, AMOUNT, **CLUSTERED),
     "clustered_binomial": Design(
         "Clustered binomial", fit(family="binomial", cluster="group"), laws.logistic, RISK, **CLUSTERED
+    ),
+    "clustered_ordinal": Design(
+        "Clustered ordinal", fit(family="ordinal", cluster="group"), laws.ordinal, RISK, at={"y": 2}, **CLUSTERED
+    ),
+    "clustered_composition": Design(
+        "Clustered composition",
+        fit(f"y = N(0, 1) | Scale(1) | Translate(1 + {TERMS})", cluster="group"),
+        laws.normal,
+        AMOUNT,
+        **CLUSTERED,
     ),
 }

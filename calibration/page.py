@@ -5,6 +5,7 @@ from dataclasses import asdict
 import pandas as pd
 
 from calibration.designs import DESIGNS, DISTRIBUTION, EFFECTS
+from calibration.methods import METHODS
 from calibration.questions import QUESTIONS
 from calibration.results import LEAST_COVERAGE
 
@@ -22,40 +23,59 @@ def update(page, cells):
     path, table = page.with_suffix(".csv"), pd.DataFrame(map(asdict, cells))
     if path.exists():
         table = pd.concat([pd.read_csv(path).query("design in @DESIGNS"), table])
-    table = table.drop_duplicates(["design", "size", "question", "interval"], keep="last")
-    order = {"design": list(DESIGNS).index, "size": int, "question": list(QUESTIONS).index}
+    table = table.drop_duplicates(["design", "size", "method", "question", "interval"], keep="last")
+    order = {
+        "design": list(DESIGNS).index,
+        "method": list(METHODS).index,
+        "size": int,
+        "question": list(QUESTIONS).index,
+    }
     table = table.sort_values(list(order), key=lambda column: column.map(order[column.name]), kind="stable")
     table.to_csv(path, index=False, float_format="%.4g")
     table, text = pd.read_csv(path), page.read_text(encoding="utf-8")
-    for name, make in (("defaults", _default_row), ("methods", _method_row)):
-        rows = [make(cells) for _, cells in table.groupby(["design", "size"], sort=False)]
+    for name, make in (("defaults", _default_row), ("methods", _method_row), ("bootstrap", _bootstrap_row)):
+        rows = [make(cells) for _, cells in table.groupby(["design", "method", "size"], sort=False)]
         before, start, rest = text.partition(f"<!-- {name} -->\n")
         text = before + start + _markdown(list(filter(None, rows))) + rest[rest.index("<!-- end -->") :]
     page.write_text(text, encoding="utf-8")
 
 
 def _heading(cells):
-    return {"Design": DESIGNS[cells["design"].iloc[0]].title, "n": f"{cells['size'].iloc[0]:,}"}
+    first = cells.iloc[0]
+    return {
+        "Design": DESIGNS[first["design"]].title + ", posterior" * (first["method"] == "posterior"),
+        "n": f"{first['size']:,}",
+    }
+
+
+def _by_question(cells):
+    return {name: cells.loc[cells["question"].isin(asked), "coverage"].min() for name, asked in COLUMNS.items()}
 
 
 def _default_row(cells):
     cells = cells.query("interval == 'equal_tailed'")
     if cells.empty:
         return None
-    row, asked = _heading(cells), set(DESIGNS[cells["design"].iloc[0]].questions)
-    for name, questions in COLUMNS.items():
-        share = cells.loc[cells["question"].isin(questions), "coverage"].min()
-        row[name] = f"**{_percent(share)}**" if share < LEAST_COVERAGE else _percent(share)
-        if not row[name] and asked & set(questions):
-            row[name] = "·"
-    return row
+    shares = _by_question(cells).items()
+    return _heading(cells) | {name: f"**{_percent(s)}**" if s < LEAST_COVERAGE else _percent(s) for name, s in shares}
+
+
+def _bootstrap_row(cells):
+    if cells["method"].iloc[0] != "bootstrap":
+        return None
+    row = {name: _percent(share) for name, share in _by_question(cells).items()}
+    return (
+        _heading(cells) | row | {"Refused": _percent(((cells["refused"] + cells["withheld"]) / cells["samples"]).min())}
+    )
 
 
 def _method_row(cells):
     """Variations are apart, since their median is biased by design and their interval is built differently."""
     plain = cells[~cells["question"].isin([*COLUMNS["Size"], *COLUMNS["Zero size"]])]
+    if cells["method"].iloc[0] == "bootstrap" or plain.empty:
+        return None
     row = _heading(cells)
-    for name, interval in (("Default", "equal_tailed"), ("HDR", "hdr"), ("Delta", "delta"), ("Bootstrap", "bootstrap")):
+    for name, interval in (("Default", "equal_tailed"), ("HDR", "hdr"), ("Delta", "delta")):
         shares = plain.loc[plain["interval"] == interval, "coverage"]
         row[name] = "–".join(dict.fromkeys(map(_percent, (shares.min(), shares.max()))))
     bias = (plain["bias"] / plain["sd"]).dropna()

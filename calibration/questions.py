@@ -38,7 +38,7 @@ QUESTIONS = {
     "band": Question(
         call(es.curve, "x", at={"x": list(GRID)}, band="simultaneous"),
         lambda w: [w.average(x=x) for x in GRID],
-        ("equal_tailed", "delta"),
+        ("equal_tailed", "delta", "bootstrap"),
     ),
     "probability": Question(
         call(es.expectation, at={"t": 1}, on=es.probability(above=Y)), lambda w: w.average(lambda law: law.sf(Y), t=1)

@@ -1,4 +1,4 @@
-"""Raw results, kept on disk for each design and size so that a run can be resumed."""
+"""Raw results, kept on disk for each design, size and method so that a run can be resumed."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from calibration.designs import DESIGNS
+from calibration.methods import METHODS
 from calibration.questions import QUESTIONS
-from calibration.simulate import INTERVALS, REFUSED, WITHHELD, simulate
+from calibration.simulate import REFUSED, WITHHELD, simulate
 
 LEAST_COVERAGE = 0.935
 CONFIRMATION = 3
@@ -21,6 +22,7 @@ SAVE_EVERY = 100
 class Cell:
     design: str
     size: int
+    method: str
     question: str
     interval: str
     samples: int
@@ -39,10 +41,11 @@ class Cell:
 
 
 class Results:
-    def __init__(self, folder: Path, name: str, size: int, fresh: bool = False):
-        self.name, self.size, self.path = name, size, folder / f"{name}-{size}.npz"
-        self.world = DESIGNS[name].world(size)
-        self.truths = {question: QUESTIONS[question].truth(self.world) for question in DESIGNS[name].questions}
+    def __init__(self, folder: Path, name: str, size: int, method: str, fresh: bool = False):
+        self.name, self.size, self.method, self.path = name, size, method, folder / f"{name}-{size}-{method}.npz"
+        self.world, kinds = DESIGNS[name].world(size), set(METHODS[method].intervals)
+        asked = [question for question in DESIGNS[name].questions if kinds & set(QUESTIONS[question].intervals)]
+        self.truths = {question: QUESTIONS[question].truth(self.world) for question in asked}
         stored = dict(np.load(self.path)) if self.path.exists() and not fresh else {}
         self.rows = {question: list(stored.get(question, ())) for question in self.truths}
 
@@ -56,7 +59,7 @@ class Results:
     def extend(self, questions, samples):
         for index in range(samples):
             if truths := {q: self.truths[q] for q in questions if len(self.rows[q]) == index}:
-                for question, row in simulate(self.name, self.size, self.world, truths, index).items():
+                for question, row in simulate(self.name, self.size, self.method, self.world, truths, index).items():
                     self.rows[question].append(row)
                 if (index + 1) % SAVE_EVERY == 0 or index + 1 == samples:
                     self._save()
@@ -74,8 +77,9 @@ class Results:
             errors, *scores = np.array(rows).T
             errors, truth = errors[np.isfinite(errors)], float(np.ravel(self.truths[question])[-1])
             bias, sd = (errors.mean(), errors.std()) if len(errors) else (np.nan, np.nan)
-            for interval, score in zip(INTERVALS, scores, strict=True):
+            for interval, score in zip(METHODS[self.method].intervals, scores, strict=True):
                 if not np.isnan(score).all():
                     counts = len(score), int((score == REFUSED).sum()), int((score == WITHHELD).sum())
                     coverage = score[score >= 0].mean() if (score >= 0).any() else np.nan
-                    yield Cell(self.name, self.size, question, interval, *counts, coverage, truth, bias, sd)
+                    which = self.name, self.size, self.method, question, interval
+                    yield Cell(*which, *counts, coverage, truth, bias, sd)

@@ -8,37 +8,47 @@ import numpy as np
 
 import estimand as es
 from calibration.designs import DESIGNS
+from calibration.methods import BAND_SIMULATIONS, METHODS
 from calibration.questions import QUESTIONS
+from estimand.uncertainty.bootstrap import bootstrap
 
-INTERVALS = ("equal_tailed", "hdr", "delta", "bootstrap")
-DRAWS = 1000
-RESAMPLES = 200
-BAND_SIMULATIONS = 2048
-"""Each is fewer than estimand's default, to save time. That only adds noise."""
 WITHHELD, REFUSED = -1, -2
 """In place of whether an interval covers: the question gave none, or there was no fit."""
 
 
-def simulate(name, size, world, truths, index):
+def simulate(name, size, method, world, truths, index):
     """For each question: the estimate's error, and then whether each kind of interval covers. NaN is not tried."""
-    design = DESIGNS[name]
+    design, method = DESIGNS[name], METHODS[method]
     data = design.sample(world, size, np.random.default_rng([zlib.crc32(name.encode()), size, index]))
     try:
-        model = design.fit(data)
+        model = design.fit(data, **method.fit)
     except es.EstimandError:
         model = None
-    with patch("estimand.uncertainty.multiplicity.SIMULATIONS", BAND_SIMULATIONS):
-        return {
-            question: _score(design, model, QUESTIONS[question], truth, index) for question, truth in truths.items()
-        }
+    keywords = {"at": design.at, "seed": index, "draws": method.draws, "interval": method.intervals[0]}
+    with patch("estimand.uncertainty.multiplicity.SIMULATIONS", BAND_SIMULATIONS), shared_refits():
+        return {name: _score(model, QUESTIONS[name], method, keywords, truth) for name, truth in truths.items()}
 
 
-def _score(design, model, question, truth, seed):
-    tried = [kind for kind in design.intervals if kind in question.intervals]
+def shared_refits():
+    """Questions with one seed make the same resamples, so only the first one refits. A test checks that."""
+    outcomes = []
+
+    def once(*arguments):
+        if not outcomes:
+            try:
+                outcomes.append(bootstrap(*arguments))
+            except es.EstimandError as error:
+                outcomes.append(error)
+        if isinstance(outcomes[0], Exception):
+            raise outcomes[0]
+        return outcomes[0]
+
+    return patch("estimand.questions.ask.bootstrap", once)
+
+
+def _score(model, question, method, keywords, truth):
+    tried = [kind for kind in method.intervals if kind in question.intervals]
     covers, error = dict.fromkeys(tried, REFUSED if model is None else WITHHELD), np.nan
-    keywords = {"at": design.at, "seed": seed, "draws": DRAWS}
-    if design.intervals == ("bootstrap",):
-        keywords |= {"interval": "bootstrap", "draws": RESAMPLES}
     try:
         answer = None if model is None else question.ask(model, **keywords)
     except es.EstimandError:
@@ -47,7 +57,7 @@ def _score(design, model, question, truth, seed):
         truth = np.atleast_1d(truth)
         error = answer.readings[len(truth) - 1].estimate - truth[-1]
         covers = {kind: _covers(regions(answer, kind)[: len(truth)], truth) for kind in tried}
-    return [error, *(covers.get(kind, np.nan) for kind in INTERVALS)]
+    return [error, *(covers.get(kind, np.nan) for kind in method.intervals)]
 
 
 def regions(answer, kind):

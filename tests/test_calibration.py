@@ -9,20 +9,20 @@ from calibration.__main__ import main
 from calibration.designs import DESIGNS
 from calibration.questions import QUESTIONS
 from calibration.results import Results
-from calibration.simulate import regions
+from calibration.simulate import regions, shared_refits
 
 
 def test_the_study_runs_and_resumes(tmp_path):
     page = tmp_path / "page.md"
-    page.write_text("Before\n<!-- defaults -->\n<!-- end -->\n<!-- methods -->\n<!-- end -->\nAfter\n")
-    places = ["--cache", str(tmp_path), "--page", str(page)]
+    page.write_text("".join(f"<!-- {table} -->\n<!-- end -->\n" for table in ("defaults", "methods", "bootstrap")))
+    places = ["--cache", str(tmp_path), "--page", str(page), "--method", "draws"]
     main(["rare", "--samples", "1", *places])
     main(["rare", "weak", "--samples", "2", *places])
     assert page.read_text(encoding="utf-8").count("| Rare events") == 4
     assert pd.read_csv(page.with_suffix(".csv"))["samples"].min() == 2
-    whole = Results(tmp_path / "elsewhere", "rare", 300)
+    whole = Results(tmp_path / "elsewhere", "rare", 300, "draws")
     whole.run(2)
-    assert_allclose(Results(tmp_path, "rare", 300).rows["ratio"][:2], whole.rows["ratio"][:2])
+    assert_allclose(Results(tmp_path, "rare", 300, "draws").rows["ratio"][:2], whole.rows["ratio"][:2])
 
 
 def fitted(name, size):
@@ -37,6 +37,14 @@ def fitted(name, size):
 def test_an_answer_read_again_is_the_public_call(name, question, interval):
     model, ask = fitted(name, 30)[2], QUESTIONS[question].ask
     assert_allclose(regions(ask(model, at={}), interval), ask(model, at={}, interval=interval).regions)
+
+
+def test_questions_that_share_refits_answer_as_they_would_alone():
+    model, keywords = fitted("poisson", 60)[2], {"at": {}, "interval": "bootstrap", "draws": 100}
+    asks = [QUESTIONS[question].ask for question in ("ratio", "slope", "variation")]
+    with shared_refits():
+        shared = [ask(model, **keywords).regions for ask in asks]
+    assert shared == [ask(model, **keywords).regions for ask in asks]
 
 
 @pytest.mark.slow
