@@ -170,7 +170,15 @@ DESIGNS = {
         group_sd=0.15,
         **GROUPED,
     ),
-    "robust": Design("Robust covariance", fit(robust=True), laws.unequal_normal, AMOUNT, EFFECTS),
+    "weighted": Design(
+        "Sampling weights",
+        fit(sampling_weights="weight"),
+        laws.unequal_normal,
+        AMOUNT,
+        EFFECTS,
+        (60, 300),
+        layouts.unequal_weights,
+    ),
     "clustered": Design("Clustered normal", fit(cluster="group"), laws.normal, AMOUNT, **CLUSTERED),
     "clustered_binomial": Design(
         "Clustered binomial", fit(family="binomial", cluster="group"), laws.logistic, RISK, **CLUSTERED

@@ -19,6 +19,12 @@ def independent(size):
     return _rows(np.arange(size) % 2, np.arange(size))
 
 
+def unequal_weights(size):
+    """The heaviest rows weigh 8 times as much as the lightest."""
+    weights = np.random.default_rng(1).permutation(np.resize([1, 2, 4, 8], size))
+    return independent(size) | {"weight": weights / weights.sum()}
+
+
 def equal_groups(count):
     """Half of the groups are treated as a whole: the comparison that few groups harm most."""
     group = np.repeat(np.arange(count), GROUP_SIZE)

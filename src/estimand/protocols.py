@@ -169,6 +169,8 @@ class Outcome:
     """Why the model's law cannot be that of the data, if so: it is then fitted for its mean alone."""
     has_trials: bool = False
     """Whether a row is several trials. Its law is then that of one."""
+    trials: float = 1.0
+    """How many the average row is."""
     each: Mapping[Any, Outcome] = field(default_factory=dict)
     """Each of those parts as an outcome of its own."""
     is_ordered: bool = False

@@ -74,6 +74,17 @@ def test_every_model_with_few_clusters_has_the_t_test_of_their_means(formula, fa
     assert_allclose(np.log(answer.regions), 4 * np.array(means.regions), rtol=1e-4)
 
 
+def test_sampling_weights_have_bell_and_mccaffreys_degrees_of_freedom():
+    weights, columns = DATA["dose"].to_numpy(), np.column_stack([np.ones(40), DATA["x"], DATA["arm"]])
+    solver = np.linalg.solve(columns.T * weights @ columns, columns.T * weights)
+    influences = solver[2][:, None] * (np.eye(40) - columns @ solver)
+    covariance = influences @ influences.T
+    widening = np.sqrt(solver[2] @ solver[2] / np.trace(covariance) * 37 / 40)
+    df = np.trace(covariance) ** 2 / np.square(covariance).sum()
+    answer = es.effect(es.fit("amount ~ x + arm", DATA, sampling_weights="dose"), "arm")
+    assert_allclose(multiple(answer), widening * stats.t(df).isf(0.025))
+
+
 def test_few_treated_clusters_have_few_degrees_of_freedom_and_draws_to_match():
     answer = es.effect(es.fit("y ~ arm + x", groups(30, 3), cluster="site"))
     between, within = multiple(answer)
@@ -111,6 +122,17 @@ def test_the_lower_end_of_a_share_inverts_the_f_test():
     low = column(es.variation(model, "g"), "conf_low")[0]
     # On the scale of a t statistic, a quantile of 1,000 draws has an error near 0.08.
     assert np.sqrt(400 * low / (1 - low)) == pytest.approx(np.sqrt(centrality), abs=0.25)
+
+
+def test_the_floor_of_a_probabilitys_variation_counts_trials_and_not_rows(monkeypatch):
+    counts = {"g": ["a", "b", "c"], "yes": [3, 10, 17], "no": [17, 10, 3]}
+    people = {"g": np.repeat(counts["g"], 20), "y": np.concatenate([np.arange(20) < k for k in counts["yes"]])}
+    models = [es.fit(f, d, family="binomial") for f, d in (("cbind(yes, no) ~ g", counts), ("y ~ g", people))]
+    floors = [np.median(es.variation(model, "g", norm=2).quantities[0].floor) for model in models]
+    monkeypatch.setattr("estimand.questions.variation.measure.deflation", lambda _: 1.0)
+    assert_allclose(
+        floors, (1 - 3 / 60) * np.median(es.variation(models[1], "g", norm=2).quantities[0].floor), rtol=1e-5
+    )
 
 
 @pytest.mark.parametrize("norm", [None, 1, "inf"])

@@ -70,7 +70,7 @@ def describe(name: str, kind: Any, link: str, y: Array | None, sample: Sample, t
     mean, total = weighted.mean(y, sample.weights), (sample.repeats * trials).sum()
     variance = weighted.mean((y - mean) ** 2 + (trials > 1) * y * (1 - y), sample.weights)
     sd = float(np.sqrt(variance * total / max(total - 1, 1)))
-    return Outcome(name, kind, noun, mean, sd, link, has_trials=bool((trials > 1).any()))
+    return Outcome(name, kind, noun, mean, sd, link, has_trials=bool((trials > 1).any()), trials=total / sample.count)
 
 
 def origin(software: str, family: str, link: str) -> str:

@@ -98,7 +98,8 @@ def _described(read: ResponseReader, family: Family, sample: Sample, columns: li
     elif family.kind == "count" and study.precision_weights:
         only_mean = "counts with precision weights have none"
     has_trials = family.kind == "probability" and bool(has_precision)
-    return replace(read.outcome, mean=float(origin + first), sd=sd, only_mean=only_mean, has_trials=has_trials)
+    mean, trials = float(origin + first), float(total / sample.count)
+    return replace(read.outcome, mean=mean, sd=sd, only_mean=only_mean, has_trials=has_trials, trials=trials)
 
 
 def is_whole(values: Array) -> Array:

@@ -9,7 +9,7 @@ from scipy import special
 from estimand.numerics.arrays import Array
 from estimand.numerics.linear import inverse_root
 from estimand.protocols import Draws, Unidentified
-from estimand.uncertainty.correction import FewClusters, Residual
+from estimand.uncertainty.correction import FewUnits, Residual
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Approximation:
     unidentified: Sequence[Unidentified] = ()
     log_sigma: int | None = None
     """In a normal model, where log σ is. It is drawn with the coefficients, from their exact posterior."""
-    correction: Residual | FewClusters | None = None
+    correction: Residual | FewUnits | None = None
     """For intervals from draws. The delta method's stay as the textbooks have them."""
 
     def degrees_of_freedom(self, loadings: Array) -> Array:

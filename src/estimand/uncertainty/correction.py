@@ -11,8 +11,6 @@ from scipy import linalg
 
 from estimand.numerics.arrays import Array, blocks
 
-CLUSTER_VARIANCE = 0.05
-"""Of a cluster's shared error in the working model, beside a row's. With none, unequal clusters cover too little."""
 LEAST_DRAWN_DF = 9.0
 """All quantities share the draws, and longer tails would take many of them out of range."""
 
@@ -42,16 +40,16 @@ class Residual:
 
 
 @dataclass(frozen=True)
-class FewClusters:
-    """The bias and Satterthwaite's degrees of freedom of a clustered variance, under a working model.
+class FewUnits:
+    """The bias and Satterthwaite's degrees of freedom of a sandwich over clusters or rows, under a working model.
 
-    Each cluster's estimated score is its true one less its share of their sum, so their covariance is known.
+    Each unit's estimated score is its true one less its share of their sum, so their covariance is known.
     """
 
     shares: Array
-    """(clusters, coordinates, coordinates): each cluster's information, in coordinates where the sum is I."""
-    totals: Array
-    """(clusters, coordinates): each cluster's score, were all its standardized residuals 1."""
+    """(units, coordinates, coordinates): each unit's information, in coordinates where the sum is I."""
+    variances: Array
+    """Likewise, of each unit's true score."""
     factor: float
     """What the sandwich was multiplied by."""
     model_root: Array
@@ -77,20 +75,21 @@ class FewClusters:
         return np.linalg.lstsq(self.model_root / sizes, root / sizes)[0]
 
     def __call__(self, loadings: Array) -> tuple[Array, Array]:
-        count, size = self.totals.shape
+        count, size, _ = self.shares.shape
         widening, df = np.ones(len(loadings)), np.full(len(loadings), count - 1.0)
         for part in blocks(len(loadings), 64):
-            # (quantities, outcomes, coordinates), and then (quantities, outcomes, clusters, ...)
+            # (quantities, outcomes, coordinates), and then (quantities, outcomes, units, coordinates)
             directions = (loadings[part] @ self._to_coordinates).reshape(len(loadings[part]), -1, size)
-            pulls, sums = np.tensordot(directions, self.shares, (2, 2)), directions @ self.totals.T
-            of_rows = np.eye(count) * (pulls @ directions[..., None]) - pulls @ pulls.mT
-            shared = np.eye(count) * sums[..., None] - pulls @ self.totals.T
-            covariance = (of_rows + CLUSTER_VARIANCE * shared @ shared.mT).sum(axis=1)
-            true = np.square(directions).sum(axis=(1, 2)) + CLUSTER_VARIANCE * np.square(sums).sum(axis=(1, 2))
-            seen = np.trace(covariance, axis1=1, axis2=2)
-            measured = seen > 1e-8 * true
+            pulls, spreads = (np.tensordot(directions, each, (2, 2)) for each in (self.shares, self.variances))
+            own = np.vecdot(spreads, directions[:, :, None]).sum(axis=1)
+            # The estimated influences have covariance M = diag(own) + PR' + RP', which need not be formed.
+            p, r = (np.concatenate(x.swapaxes(0, 1), -1) for x in (pulls, pulls @ self.variances.sum(0) / 2 - spreads))
+            lost, cross = 2 * np.vecdot(p, r), p.mT @ r
+            true, seen = own.sum(axis=1), (own + lost).sum(axis=1)
+            square = np.vecdot(own, own + 2 * lost) + 2 * (cross * cross.mT + (p.mT @ p) * (r.mT @ r)).sum(axis=(1, 2))
+            measured = seen > 1e-6 * true
             widening[part][measured] = np.sqrt(true[measured] / (self.factor * seen[measured]))
-            df[part][measured] = seen[measured] ** 2 / np.square(covariance[measured]).sum(axis=(1, 2))
+            df[part][measured] = seen[measured] ** 2 / square[measured]
         return widening, df
 
     def drawn(self) -> tuple[float, float]:

@@ -13,12 +13,14 @@ from estimand.numerics.linear import cross_product_root, group_sums
 from estimand.numerics.pieces import Pieces, merge
 from estimand.protocols import Influence, Unidentified, Unmeasured
 from estimand.uncertainty.approximation import Approximation
-from estimand.uncertainty.correction import FewClusters
+from estimand.uncertainty.correction import FewUnits
 
 KINDS = ("HC0", "HC1", "HC2", "HC3")
-FEW_CLUSTERS = 100
+FEW_UNITS = 1000
 MOST_ENTRIES = 2**24
-"""Of few clusters' information matrices, all together."""
+"""Of few units' information matrices, all together."""
+CLUSTER_VARIANCE = 0.05
+"""Of a cluster's shared error in the working model, beside a row's. With none, unequal clusters cover too little."""
 MOST_CLUSTER_SCORES = 250_000_000
 _LEVERAGE_POWER = {"HC2": 0.5, "HC3": 1.0}
 
@@ -33,6 +35,8 @@ class Scores:
     """(parameters, coordinates): from those coordinates to θ."""
     coefficients: int
     """How many of the coordinates, from the first, are regression coefficients."""
+    weights: Array
+    """Each observation's sampling weight."""
     hat: Array | None = None
     """(coefficients, rows): one observation's share of the information is its column's outer product."""
 
@@ -46,7 +50,7 @@ def influence(pieces: Pieces[tuple[Scores, Sample]], sample: Sample, kind: str, 
     def own(piece: tuple[Scores, Sample]) -> Influence:
         scores, rows = piece
         values = _inflated(scores.values * np.sqrt(rows.repeats), scores, rows, kind)
-        factor = total / (total - scores.coefficients) if kind == "HC1" else 1.0
+        factor = _factor(kind, 0, total, scores.coefficients)
         unmeasured = [
             free
             for row in np.flatnonzero(_leverages(scores) > 1 - 1e-8)
@@ -73,7 +77,7 @@ def _of_clusters(pieces: Pieces[tuple[Scores, Sample]], sample: Sample, kind: st
         if count * len(scores.values) > MOST_CLUSTER_SCORES:
             raise EstimandError(f"The limit is {MOST_CLUSTER_SCORES:,} clusters × parameters. Use fewer of either.")
         values = _inflated(group_sums(scores.values * rows.repeats, units, count), scores, rows, kind)
-        factor = _cluster_factor(kind, count, total, size)
+        factor = _factor(kind, count, total, size)
         return scores.root @ values * np.sqrt(factor), np.bincount(units, rows.repeats * _leverages(scores), count)
 
     def hats(piece: tuple[Scores, Sample]) -> dict[int, tuple[Array, Array]]:
@@ -92,38 +96,62 @@ def _of_clusters(pieces: Pieces[tuple[Scores, Sample]], sample: Sample, kind: st
     return Influence(values, units, np.full(len(units), np.sqrt(count / (count - 1))), count - 1, unmeasured)
 
 
-def _cluster_factor(kind: str, count: int, total: float, coefficients: int) -> float:
-    factor = count / (count - 1)
+def _factor(kind: str, clusters: int, total: float, coefficients: int) -> float:
+    if not clusters:
+        return total / (total - coefficients) if kind == "HC1" else 1.0
+    factor = clusters / (clusters - 1)
     return {"HC0": factor, "HC1": factor * (total - 1) / (total - coefficients)}.get(kind, 1.0)
 
 
-def for_few_clusters(
+def for_few_units(
     robust: Approximation, pieces: Pieces[tuple[Scores, Sample]], sample: Sample, kind: str
 ) -> Approximation:
     """With a correction, where the sandwich needs one. HC2 and HC3 have their own allowance for leverage."""
-    total, count = sample.count, len(sample.cluster_names)
-    if not 0 < count <= FEW_CLUSTERS or count * len(robust.root) ** 2 > MOST_ENTRIES or kind in _LEVERAGE_POWER:
+    total, clusters = sample.count, len(sample.cluster_names)
+    count = clusters or total
+    if count > FEW_UNITS or count * len(robust.root) ** 2 > MOST_ENTRIES or kind in _LEVERAGE_POWER:
         return robust
-    units_of = sample.cluster_codes()
+    units_of = sample.cluster_codes() if clusters else None
 
-    def information(piece: tuple[Scores, Sample]) -> tuple[Array, Array, Array, int]:
-        (scores, rows), units = piece, units_of(piece[1])
-        # Without leverages, a row's information is its score's outer product.
-        hat, size = (scores.values if scores.hat is None else scores.hat) * np.sqrt(rows.repeats), scores.coefficients
-        # Every row says as much about an extra parameter as any other.
-        shares = np.multiply.outer(np.bincount(units, rows.repeats, count) / total, np.eye(len(scores.values)))
-        for unit in np.unique(units):
-            own = hat[:, units == unit]
-            shares[unit, :size, :size] = own @ own.T
-        totals = group_sums(_hat(scores) * rows.repeats, units, count).T
-        return shares, np.pad(totals, ((0, 0), (0, len(scores.values) - len(_hat(scores))))), scores.root, size
+    def working(piece: tuple[Scores, Sample]) -> tuple[list[Array], Array, int]:
+        scores, rows = piece
+        if units_of:
+            sums = _unit_sums(scores, rows.repeats, units_of(rows), clusters, total)
+        else:
+            sums = _unit_sums(scores, np.ones(rows.size), np.arange(rows.size), rows.size, total)
+            sums = [np.repeat(part, rows.repeats.astype(int), axis=0) for part in sums]
+        return sums, scores.root, scores.coefficients
 
-    shares, totals, root, size = pieces.total(information, lambda a, b: (a[0] + b[0], a[1] + b[1], *a[2:]))
+    def joined(a: tuple[list[Array], Array, int], b: tuple[list[Array], Array, int]) -> tuple[list[Array], Array, int]:
+        return [x + y if clusters else np.concatenate([x, y]) for x, y in zip(a[0], b[0], strict=True)], *a[1:]
+
+    (shares, variances, totals), root, size = pieces.total(working, joined)
+    variances = variances + CLUSTER_VARIANCE * totals[:, :, None] * totals[:, None]
     values, vectors = np.linalg.eigh(shares.sum(axis=0))
     whiten, undo = ((vectors * np.maximum(values, 1e-12) ** power) @ vectors.T for power in (-0.5, 0.5))
-    factor = _cluster_factor(kind, count, total, size)
-    few = FewClusters(whiten @ shares @ whiten, totals @ whiten, factor, root @ undo, robust.root)
+    factor = _factor(kind, clusters, total, size)
+    few = FewUnits(whiten @ shares @ whiten, whiten @ variances @ whiten, factor, root @ undo, robust.root)
     return replace(robust, root=few.root, correction=few)
+
+
+def _unit_sums(scores: Scores, repeats: Array, units: Array, count: int, total: float) -> list[Array]:
+    """Each unit's information; its score's variance, were rows independent; and its score, were all residuals 1."""
+    # Without leverages, a row's information is taken from its score.
+    hat = scores.values / np.sqrt(scores.weights) if scores.hat is None else scores.hat
+    members = np.split(np.argsort(units, kind="stable"), np.cumsum(np.bincount(units, minlength=count))[:-1])
+
+    def outer_sums(factors: Array) -> Array:
+        # Every row says as much about an extra parameter as any other.
+        sums = np.multiply.outer(
+            np.bincount(units, factors * scores.weights, count) / total, np.eye(len(scores.values))
+        )
+        scaled = hat * np.sqrt(factors)
+        sums[:, : len(hat), : len(hat)] = [(own := scaled[:, rows]) @ own.T for rows in members]
+        return sums
+
+    totals = group_sums(_hat(scores) * repeats * np.sqrt(scores.weights), units, count).T
+    padding = (0, 0), (0, len(scores.values) - totals.shape[1])
+    return [outer_sums(repeats), outer_sums(repeats * scores.weights), np.pad(totals, padding)]
 
 
 def robust_parameters(

@@ -230,8 +230,9 @@ def _scores(solution: Solution) -> Pieces[tuple[sandwich.Scores, Sample]]:
 
     def scores(piece: tuple[Likelihood, Sample]) -> tuple[sandwich.Scores, Sample]:
         likelihood, rows = piece
-        gradients = likelihood.by_row(point).gradients(likelihood.weights / rows.repeats, len(point))
-        return sandwich.Scores(root.T @ gradients, to_theta @ root, root.shape[1]), rows
+        each = likelihood.weights / rows.repeats
+        gradients = likelihood.by_row(point).gradients(each, len(point))
+        return sandwich.Scores(root.T @ gradients, to_theta @ root, root.shape[1], each), rows
 
     return solution.problem.pieces.map(scores)
 
@@ -262,7 +263,7 @@ def _parameters(solution: Solution) -> Approximation:
     method = stated.study.describe_covariance(stated.sample)
     parameters = kind(theta, root, method, df, unidentified)
     if stated.study.sandwich:
-        return sandwich.for_few_clusters(parameters, _scores(solution), stated.sample, stated.study.sandwich)
+        return sandwich.for_few_units(parameters, _scores(solution), stated.sample, stated.study.sandwich)
     return replace(parameters, correction=_correction(solution))
 
 

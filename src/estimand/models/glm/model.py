@@ -233,7 +233,7 @@ def _parameters(solution: Solution, study: Study) -> Approximation:
     ]
     if study.sandwich:
         parameters = sandwich.robust_parameters(theta, _influence(solution, study), method, unidentified)
-        parameters = sandwich.for_few_clusters(parameters, solution.scores(), sample, study.sandwich)
+        parameters = sandwich.for_few_units(parameters, solution.scores(), sample, study.sandwich)
     else:
         df = solution.residual_df if family.extra_is_scale else np.inf
         root = estimation.to_theta @ solution.root

@@ -159,7 +159,7 @@ class Peak:
         each = self.likelihood.weights / sample.repeats
         values = self.root.T @ self.likelihood.by_row(self.point, second=False).gradients(each, size)
         root = self.specification.to_theta(self.basis, self.point)[1] @ self.root
-        return Held((sandwich.Scores(values, root, size), sample))
+        return Held((sandwich.Scores(values, root, size, each), sample))
 
     def influence(self) -> Influence:
         return sandwich.influence(self._scores, self.specification.sample, self.specification.study.sandwich or "HC1")
@@ -172,7 +172,7 @@ class Peak:
         if not study.sandwich:
             return Approximation(theta, jacobian @ self.root, method, np.inf, free)
         robust = sandwich.robust_parameters(theta, self.influence(), method, free)
-        return sandwich.for_few_clusters(robust, self._scores, specification.sample, study.sandwich)
+        return sandwich.for_few_units(robust, self._scores, specification.sample, study.sandwich)
 
 
 class MaximizedLevels(Maximized):

@@ -37,7 +37,7 @@ from estimand.numerics.linear import cross_product_root
 from estimand.numerics.taylor import Predictor
 from estimand.protocols import Bound, Influence, Outcome, Parameters
 from estimand.uncertainty.approximation import Approximation
-from estimand.uncertainty.correction import FewClusters
+from estimand.uncertainty.correction import FewUnits
 from estimand.uncertainty.sandwich import robust_parameters
 from estimand.uncertainty.wishart import MatrixT
 
@@ -146,7 +146,7 @@ def _influence(fits: Sequence[MaximizedGlm]) -> Influence:
     return replace(each[0], values=_interleaved([influence.values for influence in each]), unmeasured=unmeasured)
 
 
-def _correction(fits: Sequence[MaximizedGlm], root: Array) -> FewClusters | None:
+def _correction(fits: Sequence[MaximizedGlm], root: Array) -> FewUnits | None:
     each: list[Any] = [getattr(fit.parameters, "correction", None) for fit in fits]
     if each[0] is None:
         return None

@@ -3,6 +3,7 @@
 import numpy as np
 
 from estimand.numerics.arrays import Array, Smooth
+from estimand.protocols import Model
 
 
 def noise_floor(estimate: Smooth, draws: Array, errors: Array) -> Array:
@@ -16,3 +17,10 @@ def noise_floor(estimate: Smooth, draws: Array, errors: Array) -> Array:
         along = (draws**2 - estimate**2 - errors**2) / (2 * estimate)
         floor = np.sqrt(along**2 + estimate**2 - errors**2) - along
     return np.where((errors < estimate) & np.isfinite(floor), floor, 0.0)
+
+
+def deflation(model: Model) -> float:
+    """A fit of p parameters to n trials overstates effects on a probability by about p / n. This factor undoes that."""
+    if model.outcome.kind != "probability":
+        return 1.0
+    return max(1 - len(model.parameters.estimate) / (model.sample.count * model.outcome.trials), 0.5)

@@ -21,7 +21,7 @@ from estimand.questions.features import Feature
 from estimand.questions.integration import choose_resolution
 from estimand.questions.plan import Plan, Target
 from estimand.questions.variation.adjusted import Adjusted, Noise, Part, Sets
-from estimand.questions.variation.floor import noise_floor
+from estimand.questions.variation.floor import deflation, noise_floor
 from estimand.uncertainty.estimates import Estimates
 
 FINE_ROWS = 20_000
@@ -104,7 +104,7 @@ def measure(
     with np.errstate(all="ignore"):
         few = slice(None, None, max(len(draws.theta) // NOISE_DRAWS, 1))
         errors = norm(_error_sizes(adjusted, population, scale, norm, draws.theta[few]), variance, found.value[2])
-        floor = _floor(norm, estimates.value, estimates.draws[few, 0], errors)
+        floor = _floor(norm, deflation(model), estimates.value, estimates.draws[few, 0], errors)
         reduced = _reduced_r_squared(adjusted, population, scale, origin, variance) if norm.power is None else np.nan
     return Variation(estimates, floor, origin, reduced, float(found.value[1]), adjusted)
 
@@ -160,10 +160,11 @@ def _error_sizes(model: Adjusted, population: Population, scale: Feature, norm: 
     return _norm(model, averages[0], theta, values_at(model, averages[:1], theta)[:, 0], norm.power)
 
 
-def _floor(norm: Norm, *sizes: Array) -> Array:
+def _floor(norm: Norm, factor: float, *sizes: Array) -> Array:
     if norm.power is not None:
-        return noise_floor(*sizes)
-    odds = noise_floor(*(np.sqrt(share / (1 - share)) for share in sizes)) ** 2  # the root of a share's odds is a norm
+        return factor * noise_floor(*sizes)
+    # The root of a share's odds is a norm.
+    odds = (factor * noise_floor(*(np.sqrt(share / (1 - share)) for share in sizes))) ** 2
     return odds / (1 + odds)
 
 
