@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 DRAWS = 1000
-RESAMPLES = 200
+RESAMPLES = 100
 BAND_SIMULATIONS = 2048
 """Each is fewer than estimand's default, to save time. That only adds noise."""
 

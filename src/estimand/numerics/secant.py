@@ -108,6 +108,15 @@ def confirm(
     return None
 
 
+def nearby(objective: Objective, summit: Summit, start: Array, scales: Array) -> Array | None:
+    """The maximum of an objective much like the summit's own, as a resample's is. None if it is not close by."""
+    root = summit.tempered(scales)
+    found = climb(objective, start, root @ root.T, 1e-6, steps=30)
+    is_level = np.isfinite(found.value) and np.sum((found.gradient @ root) ** 2) < 1e-4
+    is_close = (np.abs(found.point - start) < 5 * np.linalg.norm(root, axis=1)).all()
+    return found.point if is_level and is_close else None
+
+
 def held(objective: Objective, summit: Summit, direction: Array, value: float, scales: Array) -> float:
     """The greatest value of the objective among the points whose product with `direction` is `value`."""
     root, top = summit.tempered(scales), summit.top.point

@@ -59,9 +59,8 @@ class Spread:
             pivot = pivot[valid]
             if np.mean((pivot > 0) == (draws > values[len(values) // 2])) > 0.8:
                 return cls(np.sort(pivot), values, df, pivoted=True)
-        shares = (np.arange(len(values)) + 0.5) / len(values)
         discrete = bool((values == np.round(values)).all())
-        return cls(special.ndtri(shares), values, discrete=discrete)
+        return cls(special.ndtri(_shares_below(values)), values, discrete=discrete)
 
     @property
     def has_infinite_draws(self) -> bool:
@@ -86,7 +85,7 @@ class Spread:
     def lowered(self, floor: Array) -> Spread:
         """With each quantile below the median no higher than that of these other draws."""
         shares = special.stdtr(self.df, self.scores)
-        others = np.interp(shares, (np.arange(len(floor)) + 0.5) / len(floor), np.sort(floor))
+        others = np.interp(shares, _shares_below(floor), np.sort(floor))
         return replace(self, values=np.where(shares < 0.5, np.minimum(self.values, others), self.values))
 
     def reflected(self, value: float, reach: float, most: float) -> Spread:
@@ -178,6 +177,11 @@ class Spread:
         if len(peaks) < 2 or self.discrete:
             return []
         return [(float(points[a]), float(points[b])) for a, b in peaks]
+
+
+def _shares_below(draws: Array) -> Array:
+    """The chance that one more draw falls below each sorted one, so that few draws do not narrow an interval."""
+    return np.arange(1, len(draws) + 1) / (len(draws) + 1)
 
 
 def unbounded(values: Array) -> Array:

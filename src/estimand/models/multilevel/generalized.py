@@ -27,9 +27,9 @@ class Generalized:
         found = self.laplace(point) if self.rule is None else self._by_quadrature(self.rule, point)
         return found if np.isfinite(found.value) else Evaluation(point, -np.inf, np.zeros(len(point)))
 
-    def around(self, likelihood: Likelihood) -> Generalized:
+    def around(self, likelihood: Likelihood, effects: Effects) -> Generalized:
         """The same approximation for another likelihood."""
-        other = Generalized(likelihood, self.effects, self.points)
+        other = Generalized(likelihood, effects, self.points)
         other.rule = self.rule and other._integrated(self.rule.points)
         return other
 

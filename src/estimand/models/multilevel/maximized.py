@@ -108,7 +108,10 @@ class NestedMultilevel(MaximizedMultilevel):
         )
         if np.linalg.eigvalsh(problem.predictor.gram(problem.weights))[0] < 1e-9 * repeats.sum():
             raise EstimandError("A resample lacks the rows that identify a coefficient, such as a rare level.")
-        found = solve(problem, self.effects.copied(index, copy), self.method == "reml", self.points)
+        effects = self.effects.copied(index, copy)
+        if (point := self.solution.nearby(problem, effects)) is not None:
+            return self.solution.to_theta @ point
+        found = solve(problem, effects, self.method == "reml", self.points)
         theta = found.to_theta @ found.point
         return theta if found.problem.family is self.family else np.insert(theta, self.design.width, LARGEST_LOG_SIZE)
 

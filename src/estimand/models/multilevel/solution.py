@@ -20,7 +20,7 @@ from estimand.numerics.arrays import Array
 from estimand.numerics.blocked import Cholesky
 from estimand.numerics.linear import cross_product_root, group_sums
 from estimand.numerics.profile import Profile, trace
-from estimand.numerics.secant import Summit, climb, held
+from estimand.numerics.secant import Summit, climb, held, nearby
 
 PRECISE = 0.03
 """A standard error this small beside its SD leaves the profile straight, to 4% of that error at 95%."""
@@ -62,6 +62,10 @@ class Solution(ABC):
     @abstractmethod
     def profile(self, direction: Array, value: float) -> float:
         """The greatest objective where the coordinates' product with `direction` is `value`."""
+
+    def nearby(self, problem: Problem, effects: Effects) -> Array | None:
+        """The point for a resample, if it can be reached from this one for less than a search costs."""
+        return None
 
     @property
     def spreads(self) -> Array:
@@ -203,3 +207,12 @@ class GeneralizedSolution(Solution):
 
     def profile(self, direction: Array, value: float) -> float:
         return held(self.objective, self.summit, direction, value, self.objective.scales(self.point))
+
+    def nearby(self, problem: Problem, effects: Effects) -> Array | None:
+        if len(self.entries) > 1:  # several variances can have several maxima
+            return None
+        scales = self.objective.scales(self.point)
+        start = np.append(self.point[:-1], max(self.point[-1], scales[-1]))  # zero has no gradient to leave by
+        with np.errstate(all="ignore"):
+            point = nearby(self.objective.around(problem.likelihood(), effects), self.summit, start, scales)
+        return None if point is None else self.objective.tidy(point)

@@ -81,7 +81,7 @@ def _solve_overdispersed(problem: Problem, effects: Effects, points: int | None)
     """Start from the Poisson fit, which is also the answer if a little more variance only lowers the likelihood."""
     simpler = replace(problem, family=FAMILIES["poisson"])
     poisson = _solve_generalized(simpler, effects, points, Estimation.held(simpler).solve().point)
-    wider = poisson.objective.around(problem.likelihood())
+    wider = poisson.objective.around(problem.likelihood(), effects)
     sizes = np.log([1e4 * max(problem.response.y.mean(), 1), 100, 10, 1])
     starts = [np.insert(poisson.point, problem.rank, size) for size in sizes]
     values = np.array([wider(start).value for start in starts])
