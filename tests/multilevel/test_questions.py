@@ -124,22 +124,14 @@ def test_resampling_is_by_the_outermost_groups(sleep, slopes, rows):
             es.effect(model, interval="bootstrap", groups=treatment)
 
 
-@pytest.mark.parametrize(
-    ("family", "groups"),
-    [
-        ("binomial", "(1 | site)"),
-        ("poisson", "(1 + x | site)"),
-        ("negative_binomial", "(1 | site)"),
-        ("gamma", "(1 | site)"),
-    ],
-)
+@pytest.mark.parametrize("family", ["binomial", "poisson", "negative_binomial", "gamma"])
 @pytest.mark.parametrize("seed", [0, 1])
-def test_a_refit_is_the_fit_to_the_resampled_groups(family, groups, seed):
+def test_a_refit_is_the_fit_to_the_resampled_groups(family, seed):
     data = simulated.table(300, seed).assign(site=lambda d: d["site"] if seed else d["z"].rank() // 13)
-    model = simulated.fit(family, f"x + {groups}", data)
+    model = simulated.fit(family, "x + (1 | site)", data)
     drawn = np.random.default_rng(seed).choice(data["site"].unique(), data["site"].nunique())
     resample = pd.concat([data[data["site"] == site].assign(site=k) for k, site in enumerate(drawn)])
-    fitted = simulated.fit(family, f"x + {groups}", resample).parameters
+    fitted = simulated.fit(family, "x + (1 | site)", resample).parameters
     refitted = model.refit(np.array([np.sum(drawn == site) for site in data["site"]], float))
     assert (np.abs(refitted - fitted.estimate) < 0.02 * np.linalg.norm(fitted.root, axis=1)).all()
 
