@@ -74,6 +74,57 @@ def test_every_model_with_few_clusters_has_the_t_test_of_their_means(formula, fa
     assert_allclose(np.log(answer.regions), 4 * np.array(means.regions), rtol=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("formula", "family", "at"),
+    [
+        ("y ~ t + x", "categorical", {"y": 1}),
+        ("y ~ t + x", "ordinal", {"y": 1}),
+        ("y = Ber(1/2) | ScOdds(1 + t + x)", None, {}),
+    ],
+)
+@pytest.mark.parametrize("size", [300, 900])
+def test_a_rare_event_is_no_leverage(formula, family, at, size):
+    rows, rng = np.arange(size), np.random.default_rng(0)
+    data = {
+        "t": rows % 2,
+        "x": rng.normal(size=size),
+        "y": 1 * ((rows < 4) | (rows % 24 == 1)),
+        "w": rng.lognormal(size=size),
+    }
+    model = es.fit(formula, data, sampling_weights="w", **({"family": family} if family else {}))
+    binomial = es.fit("y ~ t + x", data, family="binomial", sampling_weights="w")
+    ends = [
+        es.effect(m, "t", at=at | {"x": 0}, contrast="odds_ratio").regions for m, at in ((model, at), (binomial, {}))
+    ]
+    assert_allclose(*ends, rtol=1e-4)
+
+
+def test_a_large_residual_is_no_leverage():
+    data = simulated.table(300).assign(amount=lambda d: d["amount"] + 50 * (d.index == 0))
+    formulas = "amount ~ arm + x", "amount = N(0, 1) | Scale(1) | Translate(1 + arm + x)"
+    assert_allclose(*(es.effect(es.fit(f, data, robust="HC1"), "arm").regions for f in formulas), rtol=1e-4)
+
+
+def test_a_composition_of_counts_has_about_the_poisson_models_correction():
+    data = simulated.table(60)
+    composed = es.fit("count = Poi(1) | Comp(1 + arm + x)", data, sampling_weights="dose")
+    plain = es.fit("count ~ arm + x", data, family="poisson", sampling_weights="dose")
+    assert_allclose(*(es.effect(m, "arm", contrast="ratio").regions for m in (composed, plain)), rtol=0.01)
+
+
+@pytest.mark.parametrize("options", [{"sampling_weights": "dose"}, {"cluster": "pair"}, {"robust": "HC1"}])
+def test_light_units_are_pooled_without_losing_the_heavy_ones(options, monkeypatch):
+    data = simulated.table(2400).assign(
+        rare=lambda d: 1 * (d.index < 8), pair=np.arange(2400) // 2, dose=lambda d: d["dose"] ** 1.5
+    )
+    found = []
+    for most in (500, 2400):
+        monkeypatch.setattr("estimand.uncertainty.working.MOST_UNITS", most)
+        found.append(multiple(es.effect(es.fit("amount ~ x + arm + rare", data, **options))))
+    assert found[0][-1] > 2.4
+    assert_allclose(*found, rtol=0.01)
+
+
 def test_sampling_weights_have_bell_and_mccaffreys_degrees_of_freedom():
     weights, columns = DATA["dose"].to_numpy(), np.column_stack([np.ones(40), DATA["x"], DATA["arm"]])
     solver = np.linalg.solve(columns.T * weights @ columns, columns.T * weights)
@@ -158,11 +209,10 @@ def test_a_ratio_to_a_mean_near_zero_has_fiellers_interval(baseline):
     expected = ends if b * b > margin else np.array([ends[1], np.inf])
     answer = es.effect(model, "t", contrast="ratio", draws=50_000)
     assert_allclose(1 / np.ravel(answer.regions), 1 / expected, atol=0.004)
-    assert_allclose(
-        np.ravel(es.effect(model, "t", contrast="ratio", between=(1, 0), draws=50_000).regions),
-        1 / expected[::-1],
-        atol=0.004,
-    )
+    inverse = es.effect(model, "t", contrast="ratio", between=(1, 0), draws=50_000)
+    assert_allclose(np.ravel(inverse.regions), np.sort(1 / ends), atol=0.004)  # below zero, if the baseline may be
+    percent = es.effect(model, "t", contrast="percent", between=(1, 0), draws=50_000)
+    assert_allclose(percent.regions, 100 * (np.array(inverse.regions) - 1))
     assert ("end of its scale" in answer.explain()) == (baseline == 0.25)
 
 
@@ -170,6 +220,23 @@ def test_a_ratio_to_a_mean_near_zero_has_fiellers_interval(baseline):
 def test_each_kind_of_interval_is_left_open_where_the_baseline_may_be_zero(keywords):
     ((low, high),) = es.effect(near_zero(), "t", **{"contrast": "ratio"} | keywords).regions[0]
     assert 1 < low < 100 and high == np.inf
+
+
+def test_an_open_ended_ratio_has_no_joint_test_and_a_band_to_the_edge_of_its_plot():
+    x = np.linspace(0, 2, 60)
+    data = {"x": x, "t": np.arange(60) % 2, "y": 2 - 0.9 * x + 2 * (np.arange(60) % 2) + np.resize([1, 1, -1, -1], 60)}
+    answer = es.effect(es.fit("y ~ t * x", data), "t", contrast="ratio", at={"x": np.linspace(0, 2, 15).tolist()})
+    assert np.isfinite(column(answer, "conf_high")[0]) and np.isinf(column(answer, "conf_high")[-1])
+    with pytest.raises(es.EstimandError, match="baseline may be zero"):
+        answer.test(joint=True)
+    ax = answer.plot()
+    assert ax.collections[0].get_paths()[0].vertices.max(axis=0) == pytest.approx([2, ax.get_ylim()[1]])
+
+
+def test_a_rare_infinite_draw_leaves_a_mean():
+    answer = es.effect(near_zero(0.56), "t", contrast="ratio", point="mean")
+    assert 0 < np.isinf(answer.draws).mean() < 0.002
+    assert column(answer) == pytest.approx(answer.draws[np.isfinite(answer.draws)].mean())
 
 
 def test_infinite_draws_have_no_mean_and_a_negative_estimate_no_ratio():

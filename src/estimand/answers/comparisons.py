@@ -22,12 +22,20 @@ MOST_PAIRS = 20_000
 
 
 def combination(estimates: Estimates, weights: sparse.csr_array, contrast: Contrast) -> Estimates:
-    scaled = estimates.apply(contrast.to_scale)
-    if contrast.domain:  # to leave such draws out, or to answer only without them, would bias a ratio's interval
-        beyond = [estimates.draws <= contrast.domain[0], estimates.draws >= contrast.domain[1]]
-        scaled = replace(scaled, draws=np.select(beyond, [-np.inf, np.inf], scaled.draws))
-    with np.errstate(invalid="ignore"):
-        return scaled.linear(weights).apply(contrast.from_scale)
+    result = estimates.apply(contrast.to_scale).linear(weights).apply(contrast.from_scale)
+    if not contrast.domain or not np.isnan(result.draws).any():
+        return result
+    # To leave out the draws beyond the domain, or to answer only without them, would bias a ratio's interval.
+    draws, (low, high) = estimates.draws, contrast.domain
+    with np.errstate(all="ignore"):
+        ends = (weights @ np.select([draws <= low, draws >= high], [-np.inf, np.inf], 0 * draws).T).T
+        beyond = contrast.from_scale(ends)
+        if (
+            high == np.inf
+        ):  # a numerator below zero still has a ratio, as far below the scale's end as its size is above
+            sizes = contrast.from_scale((weights @ contrast.to_scale(np.abs(draws)).T).T)
+            beyond = np.where(ends == -np.inf, 2 * beyond - sizes, beyond)
+    return replace(result, draws=np.where(ends == 0, result.draws, beyond))
 
 
 def contrasts(

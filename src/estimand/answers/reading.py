@@ -16,7 +16,7 @@ from estimand.uncertainty.correction import LEAST_DRAWN_DF, Residual
 from estimand.uncertainty.estimates import Estimates
 from estimand.uncertainty.multiplicity import MaxT, holm
 from estimand.uncertainty.posterior import Mixing
-from estimand.uncertainty.spread import Spread, unbounded
+from estimand.uncertainty.spread import FAR, MOST_INVALID, Spread, unbounded
 
 INTERVALS = ("equal_tailed", "hdr", "delta", "bootstrap")
 DRAWS = 4096
@@ -124,8 +124,8 @@ def _check_mixing(readings: list[Reading], mixing: Mixing) -> list[Reading]:
 
 
 def _standard_deviation(draws: Array) -> float:
-    valid = draws[~np.isnan(draws)]
-    with np.errstate(over="ignore", invalid="ignore"):  # an infinite draw leaves none
+    valid = draws[np.isfinite(draws) if np.isinf(draws).mean() <= MOST_INVALID else ~np.isnan(draws)]
+    with np.errstate(over="ignore", invalid="ignore"):  # more than a few infinite draws leave none
         return float(np.std(valid, ddof=1)) if len(valid) > 1 else np.nan
 
 
@@ -164,10 +164,11 @@ def _point(
     if inference.point == "median":
         return Reading(float(spread.quantile(0.5)), error, spread=spread)
     if inference.point == "mean":
-        distances = np.abs(spread.values - spread.quantile(0.5))
-        if spread.has_infinite_draws or (distances.max() > 0.1 * distances.sum() and not spread.discrete):
+        finite = spread.values[np.abs(spread.values) < FAR]
+        distances, lost = np.abs(finite - spread.quantile(0.5)), 1 - len(finite) / len(draws)
+        if lost > MOST_INVALID or (distances.max() > 0.1 * distances.sum() and not spread.discrete):
             return Reading(mark="the draws have too long a tail to have a mean. Use point='median'")
-        return Reading(float(spread.values.mean()), error, spread=spread)
+        return Reading(float(finite.mean()), error, spread=spread)
     if quantity.reach and len(draws):
         spread = spread.reflected(value, quantity.reach, 1 if quantity.is_probability else np.inf)
     elif spread.pivoted and (drift := abs(spread.score(value))) > LEAST_DRIFT:

@@ -108,7 +108,11 @@ def _densities(answer: Answer, ax: Any) -> None:
 def _curves(answer: Answer, along: str, ax: Any) -> None:
     series, label, lines = list(series_of(answer, along)), axis_label(answer), []
     styles = zip(itertools.cycle(COLOURS), itertools.cycle(DASHES), itertools.cycle(MARKERS))
-    for k, ((_, (x, y, low, high)), (colour, dash, marker)) in enumerate(zip(series, styles, strict=False)):
+    heights = np.concatenate([np.ravel(columns[1:]) for _, columns in series])
+    finite = heights[np.isfinite(heights)] if np.isfinite(heights).any() else np.zeros(1)
+    edges = finite.min() - 0.1 * np.ptp(finite), finite.max() + 0.1 * np.ptp(finite)
+    for k, ((_, (x, y, *ends)), (colour, dash, marker)) in enumerate(zip(series, styles, strict=False)):
+        low, high = np.clip(ends, *edges)  # an open end runs to the edge of the plot
         if len(series) > MOST_SERIES:
             ax.plot(x, y, color=COLOURS[0], linewidth=0.8, alpha=0.45)
             label = answer.context.axis_label
@@ -121,6 +125,9 @@ def _curves(answer: Answer, along: str, ax: Any) -> None:
             ax.fill_between(x, low, high, color=colour, alpha=0.16, linewidth=0)
             lines += ax.plot(x, y, dash, color=colour, linewidth=1.8)
     _references(answer, ax.axhline, ax.axhspan)
+    for side, edge, end in zip(("bottom", "top"), edges, (-np.inf, np.inf), strict=True):
+        if end in heights:
+            ax.set_ylim(**{side: edge})
     if answer.context.rug is not None:
         rug(ax, answer.context.rug)
     ax.set(xlabel=plain_text(along), ylabel=plain_text(label, 42))

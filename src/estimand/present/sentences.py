@@ -141,7 +141,7 @@ def notes(answer: Answer) -> list[str]:
 
 def _is_open_ended(quantity: Quantity, reading: Reading) -> bool:
     least = 0 if quantity.is_ratio else -100 if quantity.kind == "percent" else -np.inf
-    return reading.conf_low == least or reading.conf_high == np.inf
+    return reading.conf_low <= least < reading.estimate or reading.conf_high == np.inf
 
 
 def _method(answer: Answer) -> str:

@@ -47,9 +47,13 @@ class FewUnits:
     """
 
     shares: Array
-    """(units, coordinates, coordinates): each unit's information, in coordinates where the sum is I."""
+    """(units, coordinates, coordinates): each unit's information, in coordinates where that of all is I."""
     variances: Array
     """Likewise, of each unit's true score."""
+    pooled: Array
+    """The summed variance of the other units, which are too light to follow. The factor is taken to suit them."""
+    count: float
+    """Of all units."""
     factor: float
     """What the sandwich was multiplied by."""
     model_root: Array
@@ -75,18 +79,21 @@ class FewUnits:
         return np.linalg.lstsq(self.model_root / sizes, root / sizes)[0]
 
     def __call__(self, loadings: Array) -> tuple[Array, Array]:
-        count, size, _ = self.shares.shape
-        widening, df = np.ones(len(loadings)), np.full(len(loadings), count - 1.0)
+        followed, size, _ = self.shares.shape
+        widening, df = np.ones(len(loadings)), np.full(len(loadings), self.count - 1.0)
+        whole = self.variances.sum(axis=0) + self.pooled
         for part in blocks(len(loadings), 64):
             # (quantities, outcomes, coordinates), and then (quantities, outcomes, units, coordinates)
             directions = (loadings[part] @ self._to_coordinates).reshape(len(loadings[part]), -1, size)
             pulls, spreads = (np.tensordot(directions, each, (2, 2)) for each in (self.shares, self.variances))
             own = np.vecdot(spreads, directions[:, :, None]).sum(axis=1)
             # The estimated influences have covariance M = diag(own) + PR' + RP', which need not be formed.
-            p, r = (np.concatenate(x.swapaxes(0, 1), -1) for x in (pulls, pulls @ self.variances.sum(0) / 2 - spreads))
+            p, r = (np.concatenate(x.swapaxes(0, 1), -1) for x in (pulls, pulls @ whole / 2 - spreads))
             lost, cross = 2 * np.vecdot(p, r), p.mT @ r
-            true, seen = own.sum(axis=1), (own + lost).sum(axis=1)
+            rest = np.vecdot(directions @ self.pooled, directions).sum(axis=1)
+            true, seen = own.sum(axis=1) + rest, (own + lost).sum(axis=1) + rest / self.factor
             square = np.vecdot(own, own + 2 * lost) + 2 * (cross * cross.mT + (p.mT @ p) * (r.mT @ r)).sum(axis=(1, 2))
+            square += (rest / self.factor) ** 2 / max(self.count - followed, 1)
             measured = seen > 1e-6 * true
             widening[part][measured] = np.sqrt(true[measured] / (self.factor * seen[measured]))
             df[part][measured] = seen[measured] ** 2 / square[measured]
@@ -95,4 +102,6 @@ class FewUnits:
     def drawn(self) -> tuple[float, float]:
         """One widening and t law for the draws, wide enough that each quantity's interval lies among them."""
         widening, df = self(self.root)
-        return float(np.median(widening)), float(max(df.min(), min(len(self.shares) - 1, LEAST_DRAWN_DF)))
+        # Among many units, one rare level should not lengthen the tails of all that is read from the draws alone.
+        least = df.min() if self.count == len(self.shares) else np.median(df)
+        return float(np.median(widening)), float(max(least, min(self.count - 1, LEAST_DRAWN_DF)))

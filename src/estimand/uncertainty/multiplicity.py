@@ -9,6 +9,7 @@ from estimand.errors import EstimandError
 from estimand.numerics.arrays import Array, blocks
 from estimand.uncertainty.approximation import standard_draws
 from estimand.uncertainty.estimates import Estimates
+from estimand.uncertainty.spread import MOST_INVALID
 
 SIMULATIONS = 2**17
 
@@ -66,6 +67,8 @@ def holm(single: Array) -> Array:
 def wald(estimates: Estimates, null: Array) -> tuple[float, int, float, float]:
     """The F statistic that all quantities equal their nulls, its two degrees of freedom, and its p-value."""
     loadings, gaps = estimates.loadings, estimates.value - null
+    if np.isinf(estimates.draws).any(axis=1).sum() > MOST_INVALID * len(estimates.draws):
+        raise EstimandError("A joint test cannot take a ratio whose baseline may be zero. Test the differences.")
     if by_draws := len(estimates.draws) and estimates.standard is None:
         draws = estimates.draws[np.isfinite(estimates.draws).all(axis=1)]
         loadings = (draws - draws.mean(axis=0)) / np.sqrt(len(draws) - 1)

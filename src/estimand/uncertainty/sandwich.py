@@ -1,7 +1,7 @@
 """Robust and clustered covariance, as each independent unit's influence on the estimate."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -13,16 +13,10 @@ from estimand.numerics.linear import cross_product_root, group_sums
 from estimand.numerics.pieces import Pieces, merge
 from estimand.protocols import Influence, Unidentified, Unmeasured
 from estimand.uncertainty.approximation import Approximation
-from estimand.uncertainty.correction import FewUnits
 
 KINDS = ("HC0", "HC1", "HC2", "HC3")
-FEW_UNITS = 1000
-MOST_ENTRIES = 2**24
-"""Of few units' information matrices, all together."""
-CLUSTER_VARIANCE = 0.05
-"""Of a cluster's shared error in the working model, beside a row's. With none, unequal clusters cover too little."""
 MOST_CLUSTER_SCORES = 250_000_000
-_LEVERAGE_POWER = {"HC2": 0.5, "HC3": 1.0}
+LEVERAGE_POWER = {"HC2": 0.5, "HC3": 1.0}
 
 
 @dataclass(frozen=True)
@@ -37,8 +31,10 @@ class Scores:
     """How many of the coordinates, from the first, are regression coefficients."""
     weights: Array
     """Each observation's sampling weight."""
+    factors: Callable[[], Iterable[Array]]
+    """Each is (first coordinates, rows). One observation's expected information sums its columns' outer products."""
     hat: Array | None = None
-    """(coefficients, rows): one observation's share of the information is its column's outer product."""
+    """The only such factor, for a model that has leverages."""
 
 
 def influence(pieces: Pieces[tuple[Scores, Sample]], sample: Sample, kind: str, df: float = np.inf) -> Influence:
@@ -50,11 +46,11 @@ def influence(pieces: Pieces[tuple[Scores, Sample]], sample: Sample, kind: str, 
     def own(piece: tuple[Scores, Sample]) -> Influence:
         scores, rows = piece
         values = _inflated(scores.values * np.sqrt(rows.repeats), scores, rows, kind)
-        factor = _factor(kind, 0, total, scores.coefficients)
+        factor = textbook_factor(kind, 0, total, scores.coefficients)
         unmeasured = [
             free
             for row in np.flatnonzero(_leverages(scores) > 1 - 1e-8)
-            for free in _unmeasured(scores.root, _hat(scores)[:, [row]], f"row {rows.positions[row] + 1:,}")
+            for free in _unmeasured(scores.root, hat_of(scores)[:, [row]], f"row {rows.positions[row] + 1:,}")
         ]
         values = scores.root @ values * np.sqrt(factor)
         return Influence(values, np.arange(rows.size), 1 / np.sqrt(rows.repeats), df, unmeasured)
@@ -68,7 +64,7 @@ def influence(pieces: Pieces[tuple[Scores, Sample]], sample: Sample, kind: str, 
 
 def _of_clusters(pieces: Pieces[tuple[Scores, Sample]], sample: Sample, kind: str) -> Influence:
     total, count, units_of = sample.count, len(sample.cluster_names), sample.cluster_codes()
-    if kind in _LEVERAGE_POWER:
+    if kind in LEVERAGE_POWER:
         sample.require_held(f"{kind} with clusters")
 
     def sums(piece: tuple[Scores, Sample]) -> tuple[Array, Array]:
@@ -77,12 +73,12 @@ def _of_clusters(pieces: Pieces[tuple[Scores, Sample]], sample: Sample, kind: st
         if count * len(scores.values) > MOST_CLUSTER_SCORES:
             raise EstimandError(f"The limit is {MOST_CLUSTER_SCORES:,} clusters × parameters. Use fewer of either.")
         values = _inflated(group_sums(scores.values * rows.repeats, units, count), scores, rows, kind)
-        factor = _factor(kind, count, total, size)
+        factor = textbook_factor(kind, count, total, size)
         return scores.root @ values * np.sqrt(factor), np.bincount(units, rows.repeats * _leverages(scores), count)
 
     def hats(piece: tuple[Scores, Sample]) -> dict[int, tuple[Array, Array]]:
         (scores, rows), units = piece, units_of(piece[1])
-        hat = _hat(scores) * np.sqrt(rows.repeats)
+        hat = hat_of(scores) * np.sqrt(rows.repeats)
         return {k: (scores.root, cross_product_root(hat[:, units == k])) for k in np.intersect1d(heavy, units).tolist()}
 
     def joined(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -96,62 +92,11 @@ def _of_clusters(pieces: Pieces[tuple[Scores, Sample]], sample: Sample, kind: st
     return Influence(values, units, np.full(len(units), np.sqrt(count / (count - 1))), count - 1, unmeasured)
 
 
-def _factor(kind: str, clusters: int, total: float, coefficients: int) -> float:
+def textbook_factor(kind: str, clusters: int, total: float, coefficients: int) -> float:
     if not clusters:
         return total / (total - coefficients) if kind == "HC1" else 1.0
     factor = clusters / (clusters - 1)
     return {"HC0": factor, "HC1": factor * (total - 1) / (total - coefficients)}.get(kind, 1.0)
-
-
-def for_few_units(
-    robust: Approximation, pieces: Pieces[tuple[Scores, Sample]], sample: Sample, kind: str
-) -> Approximation:
-    """With a correction, where the sandwich needs one. HC2 and HC3 have their own allowance for leverage."""
-    total, clusters = sample.count, len(sample.cluster_names)
-    count = clusters or total
-    if count > FEW_UNITS or count * len(robust.root) ** 2 > MOST_ENTRIES or kind in _LEVERAGE_POWER:
-        return robust
-    units_of = sample.cluster_codes() if clusters else None
-
-    def working(piece: tuple[Scores, Sample]) -> tuple[list[Array], Array, int]:
-        scores, rows = piece
-        if units_of:
-            sums = _unit_sums(scores, rows.repeats, units_of(rows), clusters, total)
-        else:
-            sums = _unit_sums(scores, np.ones(rows.size), np.arange(rows.size), rows.size, total)
-            sums = [np.repeat(part, rows.repeats.astype(int), axis=0) for part in sums]
-        return sums, scores.root, scores.coefficients
-
-    def joined(a: tuple[list[Array], Array, int], b: tuple[list[Array], Array, int]) -> tuple[list[Array], Array, int]:
-        return [x + y if clusters else np.concatenate([x, y]) for x, y in zip(a[0], b[0], strict=True)], *a[1:]
-
-    (shares, variances, totals), root, size = pieces.total(working, joined)
-    variances = variances + CLUSTER_VARIANCE * totals[:, :, None] * totals[:, None]
-    values, vectors = np.linalg.eigh(shares.sum(axis=0))
-    whiten, undo = ((vectors * np.maximum(values, 1e-12) ** power) @ vectors.T for power in (-0.5, 0.5))
-    factor = _factor(kind, clusters, total, size)
-    few = FewUnits(whiten @ shares @ whiten, whiten @ variances @ whiten, factor, root @ undo, robust.root)
-    return replace(robust, root=few.root, correction=few)
-
-
-def _unit_sums(scores: Scores, repeats: Array, units: Array, count: int, total: float) -> list[Array]:
-    """Each unit's information; its score's variance, were rows independent; and its score, were all residuals 1."""
-    # Without leverages, a row's information is taken from its score.
-    hat = scores.values / np.sqrt(scores.weights) if scores.hat is None else scores.hat
-    members = np.split(np.argsort(units, kind="stable"), np.cumsum(np.bincount(units, minlength=count))[:-1])
-
-    def outer_sums(factors: Array) -> Array:
-        # Every row says as much about an extra parameter as any other.
-        sums = np.multiply.outer(
-            np.bincount(units, factors * scores.weights, count) / total, np.eye(len(scores.values))
-        )
-        scaled = hat * np.sqrt(factors)
-        sums[:, : len(hat), : len(hat)] = [(own := scaled[:, rows]) @ own.T for rows in members]
-        return sums
-
-    totals = group_sums(_hat(scores) * repeats * np.sqrt(scores.weights), units, count).T
-    padding = (0, 0), (0, len(scores.values) - totals.shape[1])
-    return [outer_sums(repeats), outer_sums(repeats * scores.weights), np.pad(totals, padding)]
 
 
 def robust_parameters(
@@ -161,12 +106,12 @@ def robust_parameters(
     return Approximation(estimate, root, method, influence.degrees_of_freedom, [*unidentified, *influence.unmeasured])
 
 
-def _hat(scores: Scores) -> Array:
+def hat_of(scores: Scores) -> Array:
     return np.empty((0, scores.values.shape[1])) if scores.hat is None else scores.hat
 
 
 def _leverages(scores: Scores) -> Array:
-    return np.einsum("ij,ij->j", _hat(scores), _hat(scores))
+    return np.einsum("ij,ij->j", hat_of(scores), hat_of(scores))
 
 
 def _unmeasured(root: Array, hat: Array, who: str) -> list[Unmeasured]:
@@ -177,7 +122,7 @@ def _unmeasured(root: Array, hat: Array, who: str) -> list[Unmeasured]:
 
 
 def _inflated(values: Array, scores: Scores, sample: Sample, kind: str) -> Array:
-    if kind in _LEVERAGE_POWER:
+    if kind in LEVERAGE_POWER:
         if scores.hat is None:
             raise EstimandError(f"{kind} needs leverages, which this model lacks. Use robust='HC1'.")
         values[: scores.coefficients] = _inflate(values[: scores.coefficients], scores.hat, sample, kind)
@@ -186,7 +131,7 @@ def _inflated(values: Array, scores: Scores, sample: Sample, kind: str) -> Array
 
 def _inflate(values: Array, hat: Array, sample: Sample, kind: str) -> Array:
     """Undo the shrinking of each unit's residuals by its own leverage (Bell and McCaffrey)."""
-    power = _LEVERAGE_POWER[kind]
+    power = LEVERAGE_POWER[kind]
     if sample.clusters is None:
         free = 1 - np.einsum("ij,ij->j", hat, hat)
         sample.forbid(

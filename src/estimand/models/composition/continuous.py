@@ -43,6 +43,11 @@ class Continuous(Law):
         mean = self.mean()
         return self.expect(lambda y: np.square(y - mean))
 
+    def outcomes(self) -> list[tuple[Smooth, Smooth]]:
+        scores, weights = special.roots_hermitenorm(5)
+        nodes = (self.node(special.log_ndtr(-score)) for score in scores)
+        return [(y, ratio * weight) for (y, ratio), weight in zip(nodes, weights / weights.sum(), strict=True)]
+
     def expect(self, function: Callable[[Smooth], Smooth]) -> Smooth:
         """NaN where the sum has not settled: its last terms matter, or every other node gives another."""
         median, ratio = self.node(np.log(0.5))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -30,6 +31,10 @@ class Law(ABC):
 
     @abstractmethod
     def cdf(self, y: Smooth) -> Smooth: ...
+
+    @abstractmethod
+    def outcomes(self) -> list[tuple[Smooth, Smooth]]:
+        """A few values that roughly stand for the law, each with its chance."""
 
     def is_valid(self) -> Smooth:
         return True
@@ -59,6 +64,9 @@ class Binary(Law):
     def of_log_odds(cls, log_odds: Smooth) -> Binary:
         return cls(special.expit(log_odds), special.expit(-log_odds))
 
+    def outcomes(self) -> list[tuple[Smooth, Smooth]]:
+        return [(y, self.density(y)) for y in (np.zeros(1), np.ones(1))]
+
     def log_odds(self) -> Smooth:
         return np.log(self.risk) - np.log(self.complement)
 
@@ -84,6 +92,13 @@ class Binary(Law):
 
 class Count(Law):
     kind = "count"
+
+    def outcomes(self) -> list[tuple[Smooth, Smooth]]:
+        mean, sd, values = self.mean(), np.sqrt(self.variance()), [np.zeros(1)]
+        for score in range(-2, 4):
+            values.append(np.maximum(values[-1] + 1, np.rint(mean + score * sd)))
+        below = [0.0, *(self.cdf((a + b) / 2) for a, b in pairwise(values)), 1.0]
+        return [(y, b - a) for y, (a, b) in zip(values, pairwise(below), strict=True)]
 
     def density(self, y: Smooth) -> Smooth:
         return super().density(np.maximum(y, 0)) * ((y >= 0) & (y == np.floor(y)))

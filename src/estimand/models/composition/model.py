@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -21,7 +21,7 @@ from estimand.design.matrix import Design
 from estimand.errors import EstimandError, require_choice
 from estimand.models.composition import algebra, priors
 from estimand.models.composition.groups import Mixing
-from estimand.models.composition.problem import Problem
+from estimand.models.composition.problem import Problem, information_factors
 from estimand.models.composition.solve import Solution, solve
 from estimand.models.composition.specification import Observed, Stated
 from estimand.models.density import Density
@@ -36,6 +36,7 @@ from estimand.protocols import Bound, Draws, Influence, Parameters, Unidentified
 from estimand.uncertainty import sandwich
 from estimand.uncertainty.approximation import Approximation
 from estimand.uncertainty.correction import Residual
+from estimand.uncertainty.working import for_few_units
 
 RIDGE_TOLERANCE = 0.01
 """How far an answer may move along a ridge, in its standard errors, and still count as identified."""
@@ -227,12 +228,17 @@ class Undrawn(Approximation):
 
 def _scores(solution: Solution) -> Pieces[tuple[sandwich.Scores, Sample]]:
     point, root, to_theta = solution.summit.point, solution.root, solution.to_theta
+    chain = solution.problem.stated.chain
 
     def scores(piece: tuple[Likelihood, Sample]) -> tuple[sandwich.Scores, Sample]:
         likelihood, rows = piece
         each = likelihood.weights / rows.repeats
         gradients = likelihood.by_row(point).gradients(each, len(point))
-        return sandwich.Scores(root.T @ gradients, to_theta @ root, root.shape[1], each), rows
+
+        def factors() -> Iterator[Array]:
+            return (root.T @ factor for factor in information_factors(chain, likelihood, point, each))
+
+        return sandwich.Scores(root.T @ gradients, to_theta @ root, root.shape[1], each, factors), rows
 
     return solution.problem.pieces.map(scores)
 
@@ -263,7 +269,7 @@ def _parameters(solution: Solution) -> Approximation:
     method = stated.study.describe_covariance(stated.sample)
     parameters = kind(theta, root, method, df, unidentified)
     if stated.study.sandwich:
-        return sandwich.for_few_units(parameters, _scores(solution), stated.sample, stated.study.sandwich)
+        return for_few_units(parameters, _scores(solution), stated.sample, stated.study.sandwich)
     return replace(parameters, correction=_correction(solution))
 
 

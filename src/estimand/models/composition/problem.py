@@ -48,6 +48,18 @@ def log_density(chain: Composition, strict: bool, y: Array, trials: Array, censo
     return law.if_valid(log) if strict else log
 
 
+def information_factors(chain: Composition, likelihood: Likelihood, point: Array, weights: Array) -> Iterator[Array]:
+    """For each outcome that the rows could have had, uncensored: their scores, times the roots of its chances."""
+    trials = likelihood.data[1]
+    with np.errstate(all="ignore"):
+        outcomes = chain.law(*(predictor(point) for predictor in likelihood.predictors)).outcomes()
+    for y, chance in outcomes:
+        had = replace(likelihood, data=(np.broadcast_to(y, len(weights)), np.ones(1), np.zeros(1, bool)))
+        with np.errstate(all="ignore"):
+            factor = had.by_row(point, second=False).gradients(np.sqrt(weights * trials * chance), len(point))
+        yield np.where(np.isfinite(factor), factor, 0.0)
+
+
 def _raw(stated: Stated, rows: Sample, weigh: Callable[[Sample], Array]) -> Likelihood:
     observed = stated.observe(rows)
     data = observed.y, observed.trials, observed.censored

@@ -35,6 +35,7 @@ from estimand.protocols import Bound, Influence, Law, Outcome, Parameters
 from estimand.uncertainty import sandwich
 from estimand.uncertainty.approximation import Approximation, WithLogSize
 from estimand.uncertainty.correction import Residual
+from estimand.uncertainty.working import for_few_units
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -233,7 +234,7 @@ def _parameters(solution: Solution, study: Study) -> Approximation:
     ]
     if study.sandwich:
         parameters = sandwich.robust_parameters(theta, _influence(solution, study), method, unidentified)
-        parameters = sandwich.for_few_units(parameters, solution.scores(), sample, study.sandwich)
+        parameters = for_few_units(parameters, solution.scores(), sample, study.sandwich)
     else:
         df = solution.residual_df if family.extra_is_scale else np.inf
         root = estimation.to_theta @ solution.root

@@ -109,7 +109,7 @@ class Rowwise:
                 slope = derivative(self._kernel, [self.eta, self.point[-1]], 1)[1]
                 values = np.vstack([values, root[-1, -1] * each * slope])
         whitened *= np.sqrt(self.information(extra) / problem.sample.repeats)
-        return Scores(values, to_theta @ root, rank, each, whitened)
+        return Scores(values, to_theta @ root, rank, each, lambda: [whitened], whitened)
 
     def log_likelihood(self) -> float:
         problem, response = self.problem, self.problem.response

@@ -46,8 +46,8 @@ class CategoricalSpecification(LevelsSpecification):
     def designs(self) -> Sequence[Design]:
         return copies(self.design, self.levels.count - 1)
 
-    def likelihood(self, predictor: Predictor) -> Likelihood:
-        return CategoricalLikelihood.of(predictor, self.levels.labels.codes, self.levels.count, self.weights)
+    def likelihood(self, predictor: Predictor, codes: Array) -> Likelihood:
+        return CategoricalLikelihood.of(predictor, codes, self.levels.count, self.weights)
 
     def start(self, predictor: Predictor) -> Array:
         return np.kron(np.log(self.shares[1:] / self.shares[0]), predictor.matrix.mean(axis=1))

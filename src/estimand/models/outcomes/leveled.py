@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -33,6 +33,7 @@ from estimand.numerics.taylor import Predictor
 from estimand.protocols import Influence, Outcome, Unidentified
 from estimand.uncertainty import sandwich
 from estimand.uncertainty.approximation import Approximation
+from estimand.uncertainty.working import for_few_units
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,7 +62,7 @@ class LevelsSpecification(ABC):
         return formula.text, study, design, sample, levels, levels.outcome, variables, levels.notes
 
     @abstractmethod
-    def likelihood(self, predictor: Predictor) -> Likelihood: ...
+    def likelihood(self, predictor: Predictor, codes: Array) -> Likelihood: ...
 
     @abstractmethod
     def start(self, predictor: Predictor) -> Array:
@@ -108,11 +109,11 @@ class LevelsSpecification(ABC):
         if not (rank := basis.transform.shape[1]):
             raise EstimandError("The model has no coefficients. Add a predictor, or keep the intercept.")
         predictor = Predictor(slice(0, rank), basis.transform.T @ raw.matrix, raw.offset)
-        likelihood = self.likelihood(predictor)
+        likelihood = self.likelihood(predictor, self.levels.labels.codes)
         ascent = likelihood.maximize([self.start(predictor)])
         if ascent.status != "maximum":
             raise self._separation(basis, ascent.step)
-        return Peak(self, basis, likelihood, ascent.point)
+        return Peak(self, basis, predictor, likelihood, ascent.point)
 
     def _separation(self, basis: Basis, step: Array) -> EstimandError:
         name, labels, rows = self.levels.name, self.levels.labels, self.sample.table
@@ -144,6 +145,7 @@ class Peak:
 
     specification: LevelsSpecification
     basis: Basis
+    predictor: Predictor
     likelihood: Likelihood
     point: Array
 
@@ -159,7 +161,14 @@ class Peak:
         each = self.likelihood.weights / sample.repeats
         values = self.root.T @ self.likelihood.by_row(self.point, second=False).gradients(each, size)
         root = self.specification.to_theta(self.basis, self.point)[1] @ self.root
-        return Held((sandwich.Scores(values, root, size, each), sample))
+
+        def factors() -> Iterator[Array]:
+            for level in range(self.specification.levels.count):
+                had = self.specification.likelihood(self.predictor, np.full(sample.size, level))
+                found = had.by_row(self.point, second=False)
+                yield self.root.T @ np.nan_to_num(found.gradients(np.sqrt(each * np.exp(found.values)), size))
+
+        return Held((sandwich.Scores(values, root, size, each, factors), sample))
 
     def influence(self) -> Influence:
         return sandwich.influence(self._scores, self.specification.sample, self.specification.study.sandwich or "HC1")
@@ -172,7 +181,7 @@ class Peak:
         if not study.sandwich:
             return Approximation(theta, jacobian @ self.root, method, np.inf, free)
         robust = sandwich.robust_parameters(theta, self.influence(), method, free)
-        return sandwich.for_few_units(robust, self._scores, specification.sample, study.sandwich)
+        return for_few_units(robust, self._scores, specification.sample, study.sandwich)
 
 
 class MaximizedLevels(Maximized):

@@ -69,9 +69,8 @@ class OrdinalSpecification(LevelsSpecification):
         intercept, *slopes = self.design.terms
         return [replace(self.design, terms=(*slopes, intercept))]
 
-    def likelihood(self, predictor: Predictor) -> Likelihood:
-        codes, count = self.levels.labels.codes, self.levels.count
-        return OrdinalLikelihood.of(predictor, codes, count, self.weights, self.latent, self.anchor)
+    def likelihood(self, predictor: Predictor, codes: Array) -> Likelihood:
+        return OrdinalLikelihood.of(predictor, codes, self.levels.count, self.weights, self.latent, self.anchor)
 
     def _overall_thresholds(self) -> Array:
         return self.latent.link.predictor(np.cumsum(self.shares)[:-1])
@@ -106,7 +105,9 @@ class OrdinalSpecification(LevelsSpecification):
         thresholds, anchor, weights, count = self._overall_thresholds(), self.anchor, self.weights, self.levels.count
         columns, signs = Columns(self.design, self.sample.table, weights), np.delete(self.signs, anchor, axis=0)
         width, intercept = len(columns.matrix), float(-thresholds[anchor] - np.mean(columns.offset))
-        likelihood = self.likelihood(Predictor(slice(0, width), columns.matrix, columns.offset))
+        likelihood = self.likelihood(
+            Predictor(slice(0, width), columns.matrix, columns.offset), self.levels.labels.codes
+        )
         start = np.concatenate([[intercept], np.zeros(width - 1), np.log(np.diff(thresholds))])
 
         def by_row(point: Array) -> RowDerivatives:

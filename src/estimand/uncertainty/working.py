@@ -1,0 +1,115 @@
+"""The working model behind a sandwich's correction: what each cluster or row is expected to say about θ."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from estimand.data.sample import Sample
+from estimand.numerics.arrays import Array
+from estimand.numerics.linear import group_sums
+from estimand.numerics.pieces import Pieces
+from estimand.uncertainty.approximation import Approximation
+from estimand.uncertainty.correction import FewUnits
+from estimand.uncertainty.sandwich import LEVERAGE_POWER, Scores, hat_of, textbook_factor
+
+MOST_UNITS = 500
+"""That are followed one by one. Where there are more, those that hold less than an even share are pooled."""
+MOST_ENTRIES = 2**24
+"""Of those units' information matrices, all together."""
+CLUSTER_VARIANCE = 0.05
+"""Of a cluster's shared error, beside a row's. With none, unequal clusters cover too little."""
+
+Piece = tuple[Scores, Sample]
+
+
+@dataclass(frozen=True)
+class _Units:
+    own: Array
+    """(units, 2, coordinates, coordinates): each one's information, and its score's variance."""
+    pooled: Array
+    """The same, summed over all other units."""
+
+
+def for_few_units(robust: Approximation, pieces: Pieces[Piece], sample: Sample, kind: str) -> Approximation:
+    """With a correction, where some units weigh much. HC2 and HC3 have their own allowance for leverage."""
+    clusters, most = len(sample.cluster_names), min(MOST_UNITS, MOST_ENTRIES // len(robust.root) ** 2)
+    if kind in LEVERAGE_POWER or not most:
+        return robust
+    units = (_clusters if clusters else _rows)(pieces, sample, most)
+    if units is None:
+        return robust
+    root, size = pieces.total(lambda piece: (piece[0].root, piece[0].coefficients), lambda first, _: first)
+    values, vectors = np.linalg.eigh(units.own[:, 0].sum(axis=0) + units.pooled[0])
+    whiten, undo = ((vectors * np.maximum(values, 1e-12) ** power) @ vectors.T for power in (-0.5, 0.5))
+    shares, variances, pooled = (whiten @ part @ whiten for part in (*units.own.swapaxes(0, 1), units.pooled[1]))
+    factor = textbook_factor(kind, clusters, sample.count, size)
+    few = FewUnits(shares, variances, pooled, clusters or sample.count, factor, root @ undo, robust.root)
+    return replace(robust, root=few.root, correction=few)
+
+
+def _clusters(pieces: Pieces[Piece], sample: Sample, most: int) -> _Units | None:
+    count, total, units_of = len(sample.cluster_names), sample.count, sample.cluster_codes()
+    is_heavy = np.ones(count, bool)
+    if count > most:
+        sizes = pieces.total(lambda piece: np.bincount(units_of(piece[1]), piece[1].repeats * _sizes(piece[0]), count))
+        if not (is_heavy := sizes > _least(sizes.sum(), most)).any():
+            return None
+
+    def sums(piece: Piece) -> tuple[Array, Array]:
+        (scores, rows), units = piece, units_of(piece[1])
+        shared = np.zeros((len(scores.values), count))  # each cluster's score, were all its residuals 1
+        shared[: len(hat_of(scores))] = group_sums(hat_of(scores) * rows.repeats * scores.weights**0.5, units, count)
+        return _sums(scores, rows.repeats, _places(is_heavy)[units], is_heavy.sum() + 1, total), shared
+
+    found, shared = pieces.total(sums)
+    heavy, light = shared[:, is_heavy].T, shared[:, ~is_heavy]
+    found[:, 1] += CLUSTER_VARIANCE * np.vstack([heavy[:, :, None] * heavy[:, None], [light @ light.T]])
+    return _Units(found[:-1], found[-1])
+
+
+def _rows(pieces: Pieces[Piece], sample: Sample, most: int) -> _Units | None:
+    total, least = sample.count, -1.0
+
+    def extent(piece: Piece) -> tuple[float, float]:
+        return float((sizes := _sizes(piece[0])) @ piece[1].repeats), sizes.max()
+
+    def sums(piece: Piece) -> _Units:
+        (scores, rows), is_heavy = piece, _sizes(piece[0]) > least
+        found = _sums(scores, np.where(is_heavy, 1, rows.repeats), _places(is_heavy), is_heavy.sum() + 1, total)
+        return _Units(np.repeat(found[:-1], rows.repeats[is_heavy].astype(int), axis=0), found[-1])
+
+    if total > most:
+        whole, greatest = pieces.total(extent, lambda a, b: (a[0] + b[0], max(a[1], b[1])))
+        if greatest <= (least := _least(whole, most)):
+            return None
+    return pieces.total(sums, lambda a, b: _Units(np.vstack([a.own, b.own]), a.pooled + b.pooled))
+
+
+def _least(whole: float, most: int) -> float:
+    """An even share, and a little more so that rounding does not part equal units."""
+    return whole / most * (1 + 1e-9)
+
+
+def _sizes(scores: Scores) -> Array:
+    """The trace of one observation's information, in each row."""
+    return np.sum([np.einsum("ij,ij->j", factor, factor) for factor in scores.factors()], axis=0)
+
+
+def _places(is_heavy: Array) -> Array:
+    """One for each heavy unit, and the next for all others."""
+    return np.where(is_heavy, np.cumsum(is_heavy) - 1, is_heavy.sum())
+
+
+def _sums(scores: Scores, repeats: Array, places: Array, count: int, total: float) -> Array:
+    """For each place: its information, and its score's variance were its rows independent."""
+    members = np.split(np.argsort(places, kind="stable"), np.cumsum(np.bincount(places, minlength=count))[:-1])
+    sums = np.zeros((count, 2, len(scores.values), len(scores.values)))
+    for factor in scores.factors():
+        size = len(factor)
+        for place, rows in enumerate(members):
+            plain = (own := factor[:, rows]) * repeats[rows]
+            sums[place, :, :size, :size] += plain @ own.T, plain * scores.weights[rows] @ own.T
+    for extra in range(size, len(scores.values)):  # every row says as much about it as any other
+        for power in (0, 1):
+            sums[:, power, extra, extra] = np.bincount(places, repeats * scores.weights ** (power + 1), count) / total
+    return sums
