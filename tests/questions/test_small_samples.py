@@ -99,10 +99,11 @@ def test_a_rare_event_is_no_leverage(formula, family, at, size):
     assert_allclose(*ends, rtol=1e-4)
 
 
-def test_a_large_residual_is_no_leverage():
+@pytest.mark.parametrize("options", [{"robust": "HC0"}, {"robust": "HC0", "cluster": "site"}])
+def test_a_large_residual_is_no_leverage(options):
     data = simulated.table(300).assign(amount=lambda d: d["amount"] + 50 * (d.index == 0))
     formulas = "amount ~ arm + x", "amount = N(0, 1) | Scale(1) | Translate(1 + arm + x)"
-    assert_allclose(*(es.effect(es.fit(f, data, robust="HC1"), "arm").regions for f in formulas), rtol=1e-4)
+    assert_allclose(*(es.effect(es.fit(f, data, **options), "arm").regions for f in formulas), rtol=1e-4)
 
 
 def test_a_composition_of_counts_has_about_the_poisson_models_correction():

@@ -50,7 +50,7 @@ def influence(pieces: Pieces[tuple[Scores, Sample]], sample: Sample, kind: str, 
         unmeasured = [
             free
             for row in np.flatnonzero(_leverages(scores) > 1 - 1e-8)
-            for free in _unmeasured(scores.root, hat_of(scores)[:, [row]], f"row {rows.positions[row] + 1:,}")
+            for free in _unmeasured(scores.root, _hat(scores)[:, [row]], f"row {rows.positions[row] + 1:,}")
         ]
         values = scores.root @ values * np.sqrt(factor)
         return Influence(values, np.arange(rows.size), 1 / np.sqrt(rows.repeats), df, unmeasured)
@@ -78,7 +78,7 @@ def _of_clusters(pieces: Pieces[tuple[Scores, Sample]], sample: Sample, kind: st
 
     def hats(piece: tuple[Scores, Sample]) -> dict[int, tuple[Array, Array]]:
         (scores, rows), units = piece, units_of(piece[1])
-        hat = hat_of(scores) * np.sqrt(rows.repeats)
+        hat = _hat(scores) * np.sqrt(rows.repeats)
         return {k: (scores.root, cross_product_root(hat[:, units == k])) for k in np.intersect1d(heavy, units).tolist()}
 
     def joined(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -106,12 +106,12 @@ def robust_parameters(
     return Approximation(estimate, root, method, influence.degrees_of_freedom, [*unidentified, *influence.unmeasured])
 
 
-def hat_of(scores: Scores) -> Array:
+def _hat(scores: Scores) -> Array:
     return np.empty((0, scores.values.shape[1])) if scores.hat is None else scores.hat
 
 
 def _leverages(scores: Scores) -> Array:
-    return np.einsum("ij,ij->j", hat_of(scores), hat_of(scores))
+    return np.einsum("ij,ij->j", _hat(scores), _hat(scores))
 
 
 def _unmeasured(root: Array, hat: Array, who: str) -> list[Unmeasured]:

@@ -10,7 +10,7 @@ from estimand.numerics.linear import group_sums
 from estimand.numerics.pieces import Pieces
 from estimand.uncertainty.approximation import Approximation
 from estimand.uncertainty.correction import FewUnits
-from estimand.uncertainty.sandwich import LEVERAGE_POWER, Scores, hat_of, textbook_factor
+from estimand.uncertainty.sandwich import LEVERAGE_POWER, Scores, textbook_factor
 
 MOST_UNITS = 500
 """That are followed one by one. Where there are more, those that hold less than an even share are pooled."""
@@ -57,13 +57,13 @@ def _clusters(pieces: Pieces[Piece], sample: Sample, most: int) -> _Units | None
 
     def sums(piece: Piece) -> tuple[Array, Array]:
         (scores, rows), units = piece, units_of(piece[1])
-        shared = np.zeros((len(scores.values), count))  # each cluster's score, were all its residuals 1
-        shared[: len(hat_of(scores))] = group_sums(hat_of(scores) * rows.repeats * scores.weights**0.5, units, count)
+        # (factors, coordinates, clusters): each cluster's score, were all its rows to err alike.
+        shared = np.array([group_sums(f * rows.repeats * scores.weights**0.5, units, count) for f in scores.factors()])
         return _sums(scores, rows.repeats, _places(is_heavy)[units], is_heavy.sum() + 1, total), shared
 
     found, shared = pieces.total(sums)
-    heavy, light = shared[:, is_heavy].T, shared[:, ~is_heavy]
-    found[:, 1] += CLUSTER_VARIANCE * np.vstack([heavy[:, :, None] * heavy[:, None], [light @ light.T]])
+    size, heavy, light = shared.shape[1], shared[..., is_heavy].T, np.hstack([*shared[..., ~is_heavy]])
+    found[:, 1, :size, :size] += CLUSTER_VARIANCE * np.vstack([heavy @ heavy.mT, [light @ light.T]])
     return _Units(found[:-1], found[-1])
 
 

@@ -153,9 +153,11 @@ class Estimation:
         poisson = simpler.solve()
         excess, greatest = np.divide(*poisson.total(moments)), poisson.total(lambda rows: rows.mean.max(), max)
         starts = [np.append(poisson.point, -np.log(guess)) for guess in (max(excess, 1e-3), 0.1, 1.0)]
-        likelihood = self.likelihood()
+        likelihood, limit = self.likelihood(), simpler.likelihood().value(poisson.point)
+        if excess <= 0 and (np.diff([limit, *likelihood.values(starts)]) < 0).all():
+            return poisson  # the climb would only creep towards it
         ascent = likelihood.maximize(starts)
-        gain = likelihood.value(ascent.point) - simpler.likelihood().value(poisson.point)
+        gain = likelihood.value(ascent.point) - limit
         if ascent.point[-1] > np.log(1e6 * greatest) or (gain < 1e-6 and ascent.status != "edge"):
             return poisson
         return poisson if ascent.status != "maximum" and excess <= 0 else self._check(ascent)
