@@ -1,7 +1,7 @@
 """What is simulated, how it is fitted, and what is asked of it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -64,7 +64,7 @@ GROUPED = {"sizes": (10, 40), "layout": layouts.equal_groups}
 CLUSTERED = {"questions": EFFECTS, "sizes": (10, 40), "layout": layouts.unequal_groups, "group_sd": 0.5}
 LEVELS = {"questions": (*EFFECTS, *SIZES), "at": {"y": 2}}
 
-DESIGNS = {
+FAMILIES = {
     "normal": Design("Normal", fit(), laws.normal, AMOUNT, (*EVERY, "null discrepancy")),
     "binomial": Design("Binomial", fit(family="binomial"), laws.logistic, RISK, (*EFFECTS, *SIZES), (60, 300)),
     "poisson": Design("Poisson", fit(family="poisson"), laws.poisson, RATE),
@@ -149,6 +149,8 @@ DESIGNS = {
         ("difference", "ratio", "probability", "null variation"),
         methods=("posterior",),
     ),
+}
+HARD_PLACES = {
     "rare": Design(
         "Rare events (3%)",
         fit("y ~ t + x", family="binomial"),
@@ -194,3 +196,4 @@ DESIGNS = {
         **CLUSTERED,
     ),
 }
+DESIGNS = FAMILIES | {name: replace(design, methods=("draws",)) for name, design in HARD_PLACES.items()}

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 DRAWS = 1000
 RESAMPLES = 100
 BAND_SIMULATIONS = 2048
-"""Each is fewer than estimand's default, to save time. That only adds noise."""
+"""Each is fewer than estimand's default, to save time."""
 
 
 @dataclass(frozen=True)

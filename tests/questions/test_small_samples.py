@@ -146,6 +146,12 @@ def test_few_treated_clusters_have_few_degrees_of_freedom_and_draws_to_match():
     assert_allclose(np.diff(ends), np.diff(np.array(answer.regions)[:, 0]), rtol=0.01)
 
 
+def test_means_of_separate_clusters_are_adjusted_as_independent_t_tests():
+    answer = es.expectation(es.fit("y ~ arm", groups(8, 4), cluster="site"), at={"arm": [0, 1]})
+    widths = np.diff(answer.adjust().regions) / np.diff(answer.regions)
+    assert_allclose(widths, stats.t(3).isf((1 - 0.95**0.5) / 2) / stats.t(3).isf(0.025), rtol=0.01)
+
+
 def test_cluster_dummies_leave_the_correction_of_a_slope_alone():
     data = groups(8, 4)
     centred = data.assign(**(data[["x", "y"]] - data.groupby("site")[["x", "y"]].transform("mean")))

@@ -12,7 +12,7 @@ from estimand.errors import EstimandError, listing, require_choice
 from estimand.numerics.arrays import Array
 from estimand.protocols import IsPosterior, LacksUncertainty
 from estimand.uncertainty.approximation import standard_draws
-from estimand.uncertainty.correction import LEAST_DRAWN_DF, Residual
+from estimand.uncertainty.correction import LEAST_DRAWN_DF, FewUnits, Residual
 from estimand.uncertainty.estimates import Estimates
 from estimand.uncertainty.multiplicity import MaxT, holm
 from estimand.uncertainty.posterior import Mixing
@@ -101,7 +101,9 @@ def read(estimates: Estimates, quantities: Sequence[Quantity], inference: Infere
         alpha, adjust = 1 - inference.level, np.asarray
         if inference.adjust == "max_t":
             rng = np.random.default_rng(inference.seed)
-            family = MaxT.of(estimates[members], float(np.median(df[members])), rng)
+            # A joint t law has one estimated spread for all rows. A sandwich estimates each row's apart.
+            shared = np.inf if isinstance(estimates.correction, FewUnits) else float(np.median(df[members]))
+            family = MaxT.of(estimates[members], shared, rng)
             alpha, adjust = family.single_alpha(alpha), family.p_values  # type: ignore[assignment]
         elif inference.adjust == "holm":
             adjust = holm  # type: ignore[assignment]
