@@ -126,9 +126,8 @@ def test_no_average_across_a_pole_or_a_cauchy_tail():
 
 
 def test_resamples_give_no_p_value_beyond_their_number():
-    assert column(es.effect(es.fit("amount ~ x", DATA), interval="bootstrap", draws=100), "p_value") == pytest.approx(
-        0.01
-    )
+    answer = es.effect(es.fit("amount ~ x", DATA), interval="bootstrap", draws=100)
+    assert column(answer, "p_value") == pytest.approx(2 / 101)
 
 
 def test_a_switched_column_need_not_be_in_the_population():
