@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 
 from calibration.__main__ import main
 from calibration.designs import DESIGNS
+from calibration.methods import METHODS
 from calibration.questions import QUESTIONS
 from calibration.results import Results
 from calibration.simulate import regions, shared_refits
@@ -28,7 +29,8 @@ def test_the_study_runs_and_resumes(tmp_path):
 def fitted(name, size):
     design = DESIGNS[name]
     world = design.world(size)
-    return design, world, design.fit(design.sample(world, size, np.random.default_rng(1)))
+    data = design.sample(world, size, np.random.default_rng(1))
+    return design, world, design.fit(data, **METHODS[design.methods[0]].fit)
 
 
 @pytest.mark.parametrize("name", ["negative_binomial", "clustered", "poisson_mixed"])
