@@ -30,9 +30,8 @@ def combination(estimates: Estimates, weights: sparse.csr_array, contrast: Contr
     with np.errstate(all="ignore"):
         ends = (weights @ np.select([draws <= low, draws >= high], [-np.inf, np.inf], 0 * draws).T).T
         beyond = contrast.from_scale(ends)
-        if (
-            high == np.inf
-        ):  # a numerator below zero still has a ratio, as far below the scale's end as its size is above
+        # A numerator below zero still has a ratio, as far below the scale's end as its size is above.
+        if high == np.inf:
             sizes = contrast.from_scale((weights @ contrast.to_scale(np.abs(draws)).T).T)
             beyond = np.where(ends == -np.inf, 2 * beyond - sizes, beyond)
     return replace(result, draws=np.where(ends == 0, result.draws, beyond))

@@ -28,6 +28,9 @@ class _Units:
     """(units, 2, coordinates, coordinates): each one's information, and its score's variance."""
     pooled: Array
     """The same, summed over all other units."""
+    root: Array
+    coefficients: int
+    """Both are the scores' own, kept so that a stream needs no further pass for them."""
 
 
 def for_few_units(robust: Approximation, pieces: Pieces[Piece], sample: Sample, kind: str) -> Approximation:
@@ -38,12 +41,11 @@ def for_few_units(robust: Approximation, pieces: Pieces[Piece], sample: Sample, 
     units = (_clusters if clusters else _rows)(pieces, sample, most)
     if units is None:
         return robust
-    root, size = pieces.total(lambda piece: (piece[0].root, piece[0].coefficients), lambda first, _: first)
     values, vectors = np.linalg.eigh(units.own[:, 0].sum(axis=0) + units.pooled[0])
     whiten, undo = ((vectors * np.maximum(values, 1e-12) ** power) @ vectors.T for power in (-0.5, 0.5))
     shares, variances, pooled = (whiten @ part @ whiten for part in (*units.own.swapaxes(0, 1), units.pooled[1]))
-    factor = textbook_factor(kind, clusters, sample.count, size)
-    few = FewUnits(shares, variances, pooled, clusters or sample.count, factor, root @ undo, robust.root)
+    factor = textbook_factor(kind, clusters, sample.count, units.coefficients)
+    few = FewUnits(shares, variances, pooled, clusters or sample.count, factor, units.root @ undo, robust.root)
     return replace(robust, root=few.root, correction=few)
 
 
@@ -55,16 +57,17 @@ def _clusters(pieces: Pieces[Piece], sample: Sample, most: int) -> _Units | None
         if not (is_heavy := sizes > _least(sizes.sum(), most)).any():
             return None
 
-    def sums(piece: Piece) -> tuple[Array, Array]:
+    def sums(piece: Piece) -> tuple[Array, Array, Array, int]:
         (scores, rows), units = piece, units_of(piece[1])
         # (factors, coordinates, clusters): each cluster's score, were all its rows to err alike.
         shared = np.array([group_sums(f * rows.repeats * scores.weights**0.5, units, count) for f in scores.factors()])
-        return _sums(scores, rows.repeats, _places(is_heavy)[units], is_heavy.sum() + 1, total), shared
+        found = _sums(scores, rows.repeats, _places(is_heavy)[units], is_heavy.sum() + 1, total)
+        return found, shared, scores.root, scores.coefficients
 
-    found, shared = pieces.total(sums)
+    found, shared, root, coefficients = pieces.total(sums, lambda a, b: (a[0] + b[0], a[1] + b[1], *a[2:]))
     size, heavy, light = shared.shape[1], shared[..., is_heavy].T, np.hstack([*shared[..., ~is_heavy]])
     found[:, 1, :size, :size] += CLUSTER_VARIANCE * np.vstack([heavy @ heavy.mT, [light @ light.T]])
-    return _Units(found[:-1], found[-1])
+    return _Units(found[:-1], found[-1], root, coefficients)
 
 
 def _rows(pieces: Pieces[Piece], sample: Sample, most: int) -> _Units | None:
@@ -76,13 +79,14 @@ def _rows(pieces: Pieces[Piece], sample: Sample, most: int) -> _Units | None:
     def sums(piece: Piece) -> _Units:
         (scores, rows), is_heavy = piece, _sizes(piece[0]) > least
         found = _sums(scores, np.where(is_heavy, 1, rows.repeats), _places(is_heavy), is_heavy.sum() + 1, total)
-        return _Units(np.repeat(found[:-1], rows.repeats[is_heavy].astype(int), axis=0), found[-1])
+        own = np.repeat(found[:-1], rows.repeats[is_heavy].astype(int), axis=0)
+        return _Units(own, found[-1], scores.root, scores.coefficients)
 
     if total > most:
         whole, greatest = pieces.total(extent, lambda a, b: (a[0] + b[0], max(a[1], b[1])))
         if greatest <= (least := _least(whole, most)):
             return None
-    return pieces.total(sums, lambda a, b: _Units(np.vstack([a.own, b.own]), a.pooled + b.pooled))
+    return pieces.total(sums, lambda a, b: replace(a, own=np.vstack([a.own, b.own]), pooled=a.pooled + b.pooled))
 
 
 def _least(whole: float, most: int) -> float:
